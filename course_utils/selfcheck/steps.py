@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,17 +29,22 @@ SHAPES = {  # from each model's config.json
 Completions = list[list[int]]
 
 
+def save_random_model(place: Path, kind: str, sizes: Sequence[int], **settings: Any) -> None:
+    """`sizes` are as in SHAPES, and `settings` override the model's config."""
+    tokenizer = train_tokenizer(["What is 2 plus 3?"])
+    given = dict(zip(_FIELDS, sizes, strict=True)) | {"tie_word_embeddings": True} | settings
+    config = AutoConfig.for_model(
+        kind, **given, eos_token_id=tokenizer.eos_token_id, bos_token_id=None
+    )
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(place)
+    tokenizer.save_pretrained(place)
+
+
 def random_model(shape: str, folder: Path, layers: int | None = None) -> Profile:
     """The `cpu` profile's recipe, for a model of this shape that is saved under `folder`."""
     if not (place := folder / f"{shape}-{layers}").exists():
-        (kind, sizes), tokenizer = SHAPES[shape], train_tokenizer(["What is 2 plus 3?"])
-        given = dict(zip(_FIELDS, sizes, strict=True))
-        given["num_hidden_layers"] = layers or given["num_hidden_layers"]
-        ends = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
-        config = AutoConfig.for_model(kind, **given, **ends, tie_word_embeddings=True)
-        torch.manual_seed(0)
-        AutoModelForCausalLM.from_config(config).save_pretrained(place)
-        tokenizer.save_pretrained(place)
+        save_random_model(place, *SHAPES[shape], **{"num_hidden_layers": layers} if layers else {})
     return load_profile("cpu", model_name=place, max_steps=1, max_grad_norm=0)
 
 

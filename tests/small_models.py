@@ -16,6 +16,7 @@ CONFIGS = {
         "llama",
         {**_LLAMA_LIKE, "hidden_size": 256, "intermediate_size": 512, "mlp_bias": True},
     ),
+    "published": ("qwen2", {**_LLAMA_LIKE, "hidden_size": 320, "intermediate_size": 384}),
     "sliding": ("mistral", {**_LLAMA_LIKE, "sliding_window": 6}),
     "granite": ("granite", {**_LLAMA_LIKE, "logits_scaling": 2.0}),
     "gpt_neox": ("gpt_neox", {**_SIZES, "intermediate_size": 64}),
@@ -43,4 +44,7 @@ def small_model(name, tiny, **options):
             torch.nn.init.normal_(parameter, std=0.1)
         elif parameter_name.endswith("norm.weight"):  # and these at one
             torch.nn.init.normal_(parameter, mean=1, std=0.1)
+    if name == "published":  # in bf16, as most models are
+        for parameter in model.parameters():
+            parameter.data = parameter.bfloat16().to(parameter.dtype)
     return model, tokenizer

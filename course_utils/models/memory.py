@@ -113,11 +113,11 @@ def _activation_bytes(sizes: ModelSizes, profile: Profile, tokens: float, width:
 
 
 def _tape_bytes(sizes: ModelSizes, tokens: float, longest_row: int) -> float:
-    """For all the tokens of a generation if there is room, and otherwise for one pack."""
+    """For all the tokens of a generation if there is room, and otherwise for two packs."""
     one = 4 * (sizes.layers * (3 * sizes.hidden + 2 * sizes.intermediate) + sizes.cache_per_token)
     room, logits = longest_tape(psutil.virtual_memory().total), 4 * sizes.vocabulary * tokens
     if one * tokens > room:
-        return one * max(MOST_NODES, longest_row)
+        return 2 * one * max(MOST_NODES, longest_row)
     return one * tokens + (logits if logits <= LOGITS_SHARE * room else 0)
 
 

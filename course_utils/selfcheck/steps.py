@@ -44,7 +44,8 @@ def save_random_model(place: Path, kind: str, sizes: Sequence[int], **settings: 
 def random_model(shape: str, folder: Path, layers: int | None = None) -> Profile:
     """The `cpu` profile's recipe, for a model of this shape that is saved under `folder`."""
     if not (place := folder / f"{shape}-{layers}").exists():
-        save_random_model(place, *SHAPES[shape], **{"num_hidden_layers": layers} if layers else {})
+        kind, sizes = SHAPES[shape]
+        save_random_model(place, kind, sizes, **{"num_hidden_layers": layers} if layers else {})
     return load_profile("cpu", model_name=place, max_steps=1, max_grad_norm=0)
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from course_utils.models.fast import convolution, matmul, rough
+from course_utils.models.fast import convolution, half_weights, matmul, rough
 from course_utils.models.fast.matmul import remembered
 
 
@@ -55,6 +55,25 @@ def test_a_convolution_never_has_its_weights_copied_again(capfd):
     assert ",reorder," not in calls
 
 
+@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="needs x86")
+@pytest.mark.parametrize("outputs", [410, 20_000])
+@pytest.mark.parametrize("rows", [1, 7, 200])
+def test_half_weights_give_the_product_as_exactly_as_fp32_does(rows, outputs):
+    torch.manual_seed(0)
+    x, weight = torch.randn(rows, 600)[:, ::2], 0.02 * torch.randn(300, outputs).T
+    weight = weight.bfloat16().float()
+    assert half_weights.fits_in_half(weight)
+    exact = F.linear(x.double(), weight.double())
+    assert (half_weights.half_multiplier(weight)(x) - exact).norm() < 1e-6 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    "weight", [torch.tensor([0.1]), torch.tensor([2.0**17]), torch.tensor([2.0**-30])], ids=str
+)
+def test_a_weight_that_is_too_precise_or_large_or_small_does_not_fit_in_half(weight):
+    assert not half_weights.fits_in_half(weight)
+
+
 def missing(x, weight):
     return torch.ops.mkldnn.no_such_operator(x, weight)
 
@@ -70,6 +89,9 @@ def test_a_missing_or_wrong_operator_cannot_win(faulty, monkeypatch):
     monkeypatch.setattr(matmul, "quickest_product", lambda *_: "plain")
     monkeypatch.setattr(matmul, "LAYOUTS", {"faulty": lambda w: lambda x: faulty(x, w)})
     assert matmul.quickest_layout.__wrapped__() is None
+    monkeypatch.setattr(matmul, "quickest_layout", lambda: None)
+    monkeypatch.setattr(matmul, "half_multiplier", matmul.LAYOUTS["faulty"])
+    assert not any(map(matmul.half_weights_win.__wrapped__, (False, True)))
 
 
 def test_the_race_leaves_the_random_numbers_alone():

@@ -3,6 +3,8 @@
 import copy
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,9 +12,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from trl import GRPOTrainer
 
-from course_utils.models.fast import packing, sampler
+from course_utils.models.fast import half_weights, packing, projections, sampler
 from course_utils.training import FastGRPOTrainer
-from course_utils.training.fast import direct, workspace
+from course_utils.training.fast import direct, sharing, workspace
 from course_utils.training.fast.scoring import Rollout
 from tests.small_models import COVERED, NOT_COVERED, small_model
 from tests.training.rollouts import assert_same_training, build, train
@@ -116,6 +118,14 @@ def test_metrics_equal_trls_in_one_micro_batch(both, settings):
 
 
 @pytest.fixture
+def two_threads():
+    usual = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(usual)
+
+
+@pytest.fixture
 def both_on_real_samples(tiny, tmp_path, monkeypatch):
     """The fast trainer samples, and stock TRL is given those tokens. Also counts forward passes."""
 
@@ -156,6 +166,63 @@ def test_entropy_noted_while_sampling_is_trls(both_on_real_samples, architecture
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "mistral", "wide"])
 def test_an_on_policy_step_has_no_second_forward_pass(both_on_real_samples, architecture):
     assert both_on_real_samples(architecture)[2] == 0
+
+
+@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="needs x86")
+@pytest.mark.parametrize("settings", [{}, {"beta": 0.1, "num_iterations": 2}], ids=str)
+@pytest.mark.parametrize("architecture", ["published", "wide"])
+def test_weights_are_kept_in_16_bits_only_if_they_fit(
+    both_on_real_samples, monkeypatch, architecture, settings
+):
+    halved = []
+    monkeypatch.setattr(projections, "half_weights_win", lambda _: True)
+    monkeypatch.setattr(
+        projections,
+        "half_multiplier",
+        lambda *args: halved.append(1) or half_weights.half_multiplier(*args),
+    )
+    both_on_real_samples(architecture, **settings)
+    assert bool(halved) == (architecture == "published")
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="needs OpenMP")
+@pytest.mark.parametrize("case", ["tape", "no tape", "off-policy", "many packs"])
+def test_two_packs_go_backward_side_by_side(both_on_real_samples, two_threads, monkeypatch, case):
+    threads, backward = set(), direct.Decoder.backward
+
+    def note_the_thread(*args):
+        threads.add((threading.get_ident(), torch.get_num_threads()))
+        return backward(*args)
+
+    monkeypatch.setattr(direct.Decoder, "backward", note_the_thread)
+    if case == "no tape":
+        monkeypatch.setattr(workspace, "longest_tape", lambda _: 1000)
+    if case == "many packs":
+        monkeypatch.setattr(packing, "MOST_NODES", 90)
+    one_pass = {"per_device_train_batch_size": 16, "gradient_accumulation_steps": 1}
+    both_on_real_samples(num_iterations=2 if case == "off-policy" else 1, **one_pass)
+    assert len({name for name, count in threads if count == 1}) == 2
+    with ThreadPoolExecutor(1) as later_thread:
+        assert later_thread.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize(
+    ("prompt", "replies", "sizes"),
+    [
+        (50, [128] * 8, [4, 4]),
+        (50, [300, 100, 100, 100], [1, 3]),
+        (50, [20] * 8, [8]),  # too little work
+        (900, [20] * 8, [8]),  # each share would read the long prompt
+        (50, [400, 20], [2]),  # one share would wait for the other
+        (50, [400], [1]),
+        (50, [], [0]),
+    ],
+)
+def test_rows_are_shared_out_only_where_that_pays(two_threads, prompt, replies, sizes):
+    rollouts = {row: Rollout([0] * prompt + [row] * n, n, 0) for row, n in enumerate(replies, 1)}
+    shares = sharing.shares_of(rollouts)
+    assert [len(share) for share in shares] == sizes
+    assert {row: rollout for share in shares for row, rollout in share.items()} == rollouts
 
 
 def test_without_room_for_the_logits_they_are_worked_out_again(both_on_real_samples, monkeypatch):

@@ -15,12 +15,12 @@ import torch
 from torch.nn import functional as F
 
 from course_utils.models.fast import rough
-from course_utils.models.fast.matmul import multiply
 from course_utils.models.fast.packing import TreeAttention
 from course_utils.models.fast.projections import Gradients, Products, Projection, is_projectable
 
 ARCHITECTURES = ("llama", "qwen2", "mistral")
 LOGIT_TILE = 128  # tokens whose logits are held at once
+_TOUCHED_AHEAD = 384  # slots of a tape
 # From a layer's number, its queries, and its keys and values: the attention's result.
 Attend = Callable[[int, torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -44,10 +44,19 @@ class Tape:
         self._stores = [_in_huge_pages(slots, sum(each), dtype) for each in self._widths]
         self.logits = _in_huge_pages(slots, decoder.vocabulary, dtype) if with_logits else None
         self.slots, self.dtype, self.length = slots, dtype, 0
+        self._touched = 0
 
     def suits(self, slots: int, with_logits: bool = False) -> bool:
         lacks_logits = with_logits and self.logits is None
         return self.slots >= slots and self.dtype == rough.number_type() and not lacks_logits
+
+    def touch_ahead(self, tokens: int) -> None:
+        """Memory is slow the first time that it is written, and threads share only a long write."""
+        if (needed := self.length + tokens) > self._touched:
+            fresh = slice(max(self._touched, self.length), needed + _TOUCHED_AHEAD)
+            for store in [*self._stores, *([] if self.logits is None else [self.logits])]:
+                store[fresh].zero_()
+            self._touched = fresh.stop
 
     def write(self, layer: int, *parts: torch.Tensor) -> None:
         torch.cat(parts, dim=1, out=self._stores[layer][self.length : self.length + len(parts[0])])
@@ -141,8 +150,8 @@ class Decoder:
             )
             for layer in self._body.layers
         ]
-        self._norm, self._head = _Norm(self._body.norm), model.get_output_embeddings()
-        self._to_logits = Projection([self._head], products)
+        self._norm = _Norm(self._body.norm)
+        self._to_logits = Projection([model.get_output_embeddings()], products)
         self.vocabulary = self._to_logits.width
         projections = (p for e in self._layers for p in (e.qkv, e.out, e.gate_up, e.down))
         self.weights = [weight for projection in projections for weight in projection.weights]
@@ -188,8 +197,9 @@ class Decoder:
     def logits(self, states: torch.Tensor) -> torch.Tensor:
         return self._to_logits(self._norm(states))
 
+    @torch.no_grad()
     def logits_backward(self, states: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
-        return self._norm.backward(states, multiply(grad, self._head.weight.T))
+        return self._norm.backward(states, self._to_logits.input_gradient(grad)[0])
 
     @torch.no_grad()
     def backward(

@@ -23,6 +23,7 @@ from torch.nn import functional as F
 from course_utils._files import cache_folder, write_json
 from course_utils.models.fast import rough
 from course_utils.models.fast.convolution import Convolution
+from course_utils.models.fast.half_weights import half_multiplier
 from course_utils.profiles import detect_hardware
 
 
@@ -83,6 +84,7 @@ def _seconds(
     """The best of three timings; infinite if the product is missing or disagrees."""
     generator = torch.Generator().manual_seed(0)  # leaves the run's own random numbers alone
     x, weight = (torch.randn(size, 1024, generator=generator) for size in (rows, 1024))
+    weight = weight.half().float()  # as a published model's are
     try:
         # With few rows the time goes on reading weights, so they must not fit in the CPU's cache.
         weights = [prepare(weight) for _ in range(16 if rows <= 32 else 3)]
@@ -97,27 +99,54 @@ def _race_is_on() -> bool:
     return os.environ.get("GRPO_COURSE_MATMUL") != "plain"
 
 
+def _by_columns(weight: torch.Tensor) -> torch.Tensor:
+    return weight.T.contiguous().T
+
+
 @remembered
 def quickest_product(rows: int, by_columns: bool) -> str:
     """The name of the winner, for a weight stored by rows or (going backward) by columns."""
-    prepare = (lambda weight: weight.T.contiguous().T) if by_columns else torch.clone
+    prepare = _by_columns if by_columns else torch.clone
     seconds = {name: _seconds(product, rows, prepare) for name, product in CANDIDATES.items()}
     seconds["plain"] *= _CLEAR_WIN
     return min(seconds, key=seconds.__getitem__)
 
 
+def _seconds_in_sampling(lay_out: Callable[..., rough.Multiplier]) -> float:
+    return sum(_seconds(lambda x, copy: copy(x), rows, lay_out) for rows in (8, 32))
+
+
+def _as_it_is(weight: torch.Tensor, bias: torch.Tensor | None = None) -> rough.Multiplier:
+    return partial(multiply, weight=weight, bias=bias)
+
+
 @remembered
 def quickest_layout() -> str | None:
     """The name of the winner at a sampler's numbers of rows. None if no copy beats the weight."""
-    rows = (8, 32)
-    as_it_is = sum(_seconds(CANDIDATES[quickest_product(n, False)], n, torch.clone) for n in rows)
-    seconds = {
-        name: sum(_seconds(lambda x, copy: copy(x), n, lay_out) for n in rows)
-        for name, lay_out in LAYOUTS.items()
-    }
+    seconds = {name: _seconds_in_sampling(lay_out) for name, lay_out in LAYOUTS.items()}
     # There is no handicap here: a sampler copies most of the weights in any case, to add LoRA.
     winner = min(seconds, key=seconds.__getitem__)
-    return winner if seconds[winner] < as_it_is else None
+    plain = _seconds_in_sampling(lambda weight: _as_it_is(weight.clone()))
+    return winner if seconds[winner] < plain else None
+
+
+@remembered
+def half_weights_win(backward: bool) -> bool:
+    """Against the best of the others: in sampling, or at a backward pass's number of rows."""
+    if backward:
+        usual = _seconds(multiply, 512, _by_columns)
+        return _seconds(lambda x, copy: copy(x), 512, half_multiplier) < usual
+    # LoRA cannot be added into such weights, and takes two small products of its own.
+    usual = _seconds_in_sampling(lambda weight: multiplier(weight.clone(), None))
+    return _seconds_in_sampling(half_multiplier) < 0.95 * usual
+
+
+def run_backward_races() -> None:
+    """All that a backward pass might otherwise begin."""
+    if _race_is_on():
+        for rows in (8, 32, 256):
+            quickest_product(rows, True)
+        half_weights_win(True)
 
 
 def is_worth_racing(weight: torch.Tensor) -> bool:
@@ -148,7 +177,7 @@ def multiplier(
         return rough.multiplier(weight, bias)
     if is_worth_racing(weight) and (name := quickest_layout()):
         return LAYOUTS[name](weight, bias)
-    return partial(multiply, weight=weight, bias=bias)
+    return _as_it_is(weight, bias)
 
 
 class QuickLinear(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """The `Decoder`'s linear layers: those with one input become one product, forward and backward."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -8,12 +9,11 @@ from peft.tuners import lora
 
 from course_utils.models.fast import rough
 from course_utils.models.fast.folding import is_plain_linear, sole_lora
-from course_utils.models.fast.matmul import multiplier, multiply
+from course_utils.models.fast.half_weights import fits_in_half, half_multiplier
+from course_utils.models.fast.matmul import half_weights_win, is_worth_racing, multiplier, multiply
 
 Gradients = dict[torch.Tensor, torch.Tensor]  # by weight
-# Copies of the weights, laid out for quick products. By the first layer of each group: the weights
-# that the copy was made from, the adapter that was added into it, and its product.
-Products = dict[Any, tuple[Any, torch.Tensor, rough.Multiplier]]
+Products = dict[Any, "_Copies"]  # by the first layer of each group
 
 
 def _is_switched_off(layer: Any) -> bool:
@@ -26,23 +26,51 @@ def is_projectable(layer: Any) -> bool:
     return is_plain_linear(plain) or sole_lora(layer) is not None
 
 
-def _wide_product(
-    bases: Sequence[Any], down: torch.Tensor, up: torch.Tensor, products: Products
-) -> rough.Multiplier:
-    """The product with `W + upᵀ down`. The last copy is used again if it still holds."""
-    parts = [weight for base in bases for weight in base.parameters()]
-    made_from = (rough.is_on(), [(weight.data_ptr(), weight._version) for weight in parts])
-    adapter = torch.cat([down, up], dim=1)
-    is_trained, kept = any(weight.requires_grad for weight in parts), products.get(bases[0])
-    if kept and not is_trained and kept[0] == made_from and torch.equal(kept[1], adapter):
-        return kept[2]
-    weight = bases[0].weight
-    if len(bases) > 1 or len(adapter):
-        weight = torch.cat([base.weight for base in bases]).addmm_(up.T, down)
-    biases = [torch.zeros(b.out_features) if b.bias is None else b.bias for b in bases]
-    product = multiplier(weight, torch.cat(biases) if len(parts) > len(bases) else None)
-    products[bases[0]] = made_from, adapter, product
-    return product
+def _state_of(bases: Sequence[Any]) -> Any:
+    """It differs once a copy of these layers' weights is out of date."""
+    weights = [weight for base in bases for weight in base.parameters()]
+    if any(weight.requires_grad for weight in weights):
+        return object()
+    return rough.is_on(), [(weight.data_ptr(), weight._version) for weight in weights]
+
+
+class _Copies:
+    """The weights of a group of layers, laid out for quick products. Each is made when needed."""
+
+    def __init__(self, bases: Sequence[Any]) -> None:
+        self._bases, self.made_from = bases, _state_of(bases)
+        self._forward: tuple[torch.Tensor, rough.Multiplier] | None = None
+        # These take a second to make, so they are for weights that will not change.
+        self._in_half = (
+            not rough.is_on()
+            and is_worth_racing(bases[0].weight)
+            and all(not b.weight.requires_grad and fits_in_half(b.weight) for b in bases)
+            and half_weights_win(False)
+        )
+        # In 16 bits, adding an adapter into the weights would round most of it away.
+        self.can_take_adapter = not (self._in_half or rough.is_on())
+
+    def forward(self, down: torch.Tensor, up: torch.Tensor) -> rough.Multiplier:
+        """The product with `W + upᵀ down`."""
+        bases, adapter = self._bases, torch.cat([down, up], dim=1)
+        if self._forward is None or not torch.equal(self._forward[0], adapter):
+            weight, bias = bases[0].weight, None
+            if len(bases) > 1 or len(adapter):
+                weight = torch.cat([base.weight for base in bases]).addmm_(up.T, down)
+            if any(base.bias is not None for base in bases):
+                bias = torch.cat(
+                    [torch.zeros(b.out_features) if b.bias is None else b.bias for b in bases]
+                )
+            lay_out = half_multiplier if self._in_half else multiplier
+            self._forward = adapter, lay_out(weight, bias)
+        return self._forward[1]
+
+    @cached_property
+    def backward(self) -> list[rough.Multiplier]:
+        """For each layer: from the gradient of its result, that of its input."""
+        if self._in_half and half_weights_win(True):
+            return [half_multiplier(base.weight.T) for base in self._bases]
+        return [partial(multiply, weight=base.weight.T) for base in self._bases]
 
 
 class Projection:
@@ -58,10 +86,13 @@ class Projection:
         self.width = sum(base.out_features for base in self._bases)
         self._down = torch.cat([a * scale for a, _, scale in self._adapters])
         self._up = torch.block_diag(*(b.T for _, b, _ in self._adapters))
-        # In bf16, adding the adapter into the weights would round most of it away.
-        self._is_apart = bool(self.weights) and rough.is_on()
+        first = self._bases[0]
+        if first not in products or products[first].made_from != _state_of(self._bases):
+            products[first] = _Copies(self._bases)
+        self._copies = products[first]
+        self._is_apart = bool(self.weights) and not self._copies.can_take_adapter
         added = slice(0 if self._is_apart else None)
-        self._product = _wide_product(self._bases, self._down[added], self._up[added], products)
+        self._product = self._copies.forward(self._down[added], self._up[added])
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         result = self._product(x)
@@ -70,10 +101,12 @@ class Projection:
 
     def input_gradient(self, *grads: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """From the gradient of each layer's result: that of x, and that of `s A xᵀ`."""
-        parts = (multiply(g, base.weight.T) for g, base in zip(grads, self._bases, strict=True))
+        parts = (product(g) for product, g in zip(self._copies.backward, grads, strict=True))
         total = next(parts)
         for part in parts:
             total += part
+        if not self.weights:
+            return total, total.new_empty(0, len(total))
         pairs = zip(grads, self._adapters, strict=True)
         middle = torch.cat([b.T.contiguous() @ g.T for g, (_, b, _) in pairs])
         return total.addmm_(middle.T, self._down), middle

@@ -182,6 +182,7 @@ class DecoderReader(ModelReader):
             return torch.bmm(scores.softmax(-1), values).view(queries.shape)
 
         if self.tape:
+            self.tape.touch_ahead(len(ids))
             self.slots = [[self.tape.length + row] for row in range(len(ids))]
         states = self.decoder.forward(torch.tensor(ids)[:, 0], positions[:, 0], attend, self.tape)
         self.cache.length += 1

@@ -1,22 +1,25 @@
 """Speed-up: scoring through a `Decoder`, with as little as possible worked out a second time.
 
 The sampler has already found each token's log-probability. So while the weights are as they were,
-the loss needs no forward pass at all. The backward pass then takes one pack at a time: it reads
-that pack's activations from the sampler's tape, or if there was no room for a tape, it runs the
+the loss needs no forward pass at all. The backward pass then takes two packs at a time: it reads
+their activations from the sampler's tape, or if there was no room for a tape, it runs the
 forward pass just then. Either way, logits exist for only a few tokens at once.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial, reduce
+from itertools import zip_longest
 from typing import Any
 
 import torch
 
 from course_utils.models.fast.decoder import LOGIT_TILE, Decoder, Tape, can_decode
 from course_utils.models.fast.packing import Pack, TreeAttention
-from course_utils.models.fast.projections import Products
+from course_utils.models.fast.projections import Gradients, Products
 from course_utils.models.fast.sampler import Sample
 from course_utils.training.fast.scoring import Rollout, Targets, packs_of
+from course_utils.training.fast.sharing import shares_of, side_by_side
 from course_utils.training.fast.workspace import Sampled, Workspace
 
 
@@ -44,6 +47,19 @@ class _WithGradient(torch.autograd.Function):
 
 
 @dataclass(frozen=True)
+class _ScoredPack:
+    pack: Pack
+    targets: Targets
+    scores: torch.Tensor
+    samples: list[Sample]
+    own_tape: Tape | None  # if the scores needed a forward pass
+
+
+def _by_pack(by_token: torch.Tensor, scored: list[_ScoredPack]) -> tuple[torch.Tensor, ...]:
+    return by_token.split([len(each.scores) for each in scored])
+
+
+@dataclass(frozen=True)
 class DirectScorer:
     """Gives what `Scorer` gives. The entropy has no gradient."""
 
@@ -54,11 +70,19 @@ class DirectScorer:
 
     def score(self, rollouts: dict[int, Rollout], wrapper: Any = None) -> dict[int, torch.Tensor]:
         scores: dict[int, torch.Tensor] = {}
-        for pack in packs_of(rollouts):
-            scores |= self._score_pack(pack, rollouts)
+        shares = shares_of(rollouts) if torch.is_grad_enabled() else [rollouts]
+        for packs in zip_longest(*map(packs_of, shares)):
+            scored = [self._score_pack(pack, rollouts) for pack in packs if pack]
+            joined = _WithGradient.apply(
+                torch.cat([each.scores for each in scored]),
+                partial(self._gradients, scored),
+                *self.decoder.weights,
+            )
+            for each, part in zip(scored, _by_pack(joined, scored), strict=True):
+                scores |= each.targets.by_row(part)
         return scores
 
-    def _score_pack(self, pack: Pack, rollouts: dict[int, Rollout]) -> dict[int, torch.Tensor]:
+    def _score_pack(self, pack: Pack, rollouts: dict[int, Rollout]) -> _ScoredPack:
         targets = Targets(pack, rollouts, torch.device("cpu"))
         samples = [self.sampled.get(tuple(rollouts[row].tokens), Sample()) for row in pack.paths]
         own_tape = None
@@ -67,17 +91,19 @@ class DirectScorer:
         else:
             own_tape = self._borrow(pack) if torch.is_grad_enabled() else None
             scores = self._scores(self._forward(pack, own_tape), targets)
+        return _ScoredPack(pack, targets, scores, samples, own_tape)
 
-        def gradient(token_grads: torch.Tensor) -> Any:
-            tape, slots = (own_tape, None) if own_tape else self._activations(pack, samples)
-            state_grads = self._state_gradients(tape, slots, targets, token_grads)
-            positions = torch.tensor(pack.positions)
-            found = self.decoder.backward(state_grads, positions, TreeAttention(pack), tape, slots)
-            if tape is not self.space.tape:
-                self.space.spare_tapes.append(tape)
-            return found
-
-        return targets.by_row(_WithGradient.apply(scores, gradient, *self.decoder.weights))
+    def _gradients(self, scored: list[_ScoredPack], token_grads: torch.Tensor) -> Gradients:
+        passes, tapes = [], []
+        for each, grads in zip(scored, _by_pack(token_grads, scored), strict=True):
+            tape, slots = self._activations(each)
+            state_grads = self._state_gradients(tape, slots, each.targets, grads)
+            tree = (torch.tensor(each.pack.positions), TreeAttention(each.pack))
+            passes.append(partial(self.decoder.backward, state_grads, *tree, tape, slots))
+            tapes.append(tape)
+        found = side_by_side(passes)
+        self.space.spare_tapes += [tape for tape in tapes if tape is not self.space.tape]
+        return {w: reduce(torch.add, [each[w] for each in found]) for w in self.decoder.weights}
 
     def _borrow(self, pack: Pack) -> Tape:
         return self.space.borrowed_tape(self.decoder, len(pack.tokens))
@@ -87,7 +113,10 @@ class DirectScorer:
         attention = TreeAttention(pack)
         return self.decoder.forward(tokens, positions, lambda _, q, m: attention(q, m), tape)
 
-    def _activations(self, pack: Pack, samples: list[Sample]) -> tuple[Tape, torch.Tensor | None]:
+    def _activations(self, scored: _ScoredPack) -> tuple[Tape, torch.Tensor | None]:
+        pack, samples = scored.pack, scored.samples
+        if scored.own_tape:
+            return scored.own_tape, None
         if self.space.tape and all(sample.slots for sample in samples):
             slots = torch.empty(len(pack.tokens), dtype=torch.long)
             for path, sample in zip(pack.paths.values(), samples, strict=True):

@@ -90,7 +90,7 @@ def _as_the_model_takes_them(
     try:
         tokenizer = load_tokenizer(find_model(profile.start_from or profile.model_name))
     except NotFromHub:
-        notes.append("The model could not be reached, so its chat template was not checked.")
+        notes.append("The Hub gave no usable tokenizer, so the chat template was not checked.")
         return task.tags or DEFAULT_TAGS
     for prompt in (row["prompt"] for row in rows if lacks_system_role(tokenizer)):
         if len(prompt) > 1 and prompt[0]["role"] == "system":

@@ -70,12 +70,18 @@ _NF4_BYTES = 0.5 + 1 / 64 + 4 / (64 * 256)  # the code, a scale for 64, and a sc
 _LIBRARIES = {"cpu": 0.65e9, "cuda": 0.5e9}  # Python and its imports; the CUDA context
 _SLACK = {"cpu": 1.6, "cuda": 1.15}  # an allocator keeps more than the short-lived tensors need
 _LOGIT_TILE = (4096, 32768)  # TRL projects this many tokens to this many words at a time
-LOGITS_SHARE = 1 / 3  # of `longest_tape`: what the logits from sampling may take beside it
+_LOGITS_SHARE = 1 / 3  # of `longest_tape`: what the logits from sampling may take beside it
+_LONG_REPLY = 64  # tokens. Groups of shorter ones mostly tie, and then their logits are not needed
 
 
 def longest_tape(total_memory: float) -> float:
     """The most bytes that the fast trainer spends on keeping the activations from sampling."""
     return min(2.9e9, total_memory / 4)
+
+
+def keeps_logits(logit_bytes: float, new_tokens: int, room: float) -> bool:
+    """Whether the logits from sampling are kept beside a tape that may take `room`."""
+    return new_tokens >= _LONG_REPLY and logit_bytes <= _LOGITS_SHARE * room
 
 
 @dataclass(frozen=True)
@@ -112,13 +118,13 @@ def _activation_bytes(sizes: ModelSizes, profile: Profile, tokens: float, width:
     return one_layer * sizes.layers
 
 
-def _tape_bytes(sizes: ModelSizes, tokens: float, longest_row: int) -> float:
+def _tape_bytes(sizes: ModelSizes, tokens: float, prompt: int, length: int) -> float:
     """For all the tokens of a generation if there is room, and otherwise for two packs."""
     one = 4 * (sizes.layers * (3 * sizes.hidden + 2 * sizes.intermediate) + sizes.cache_per_token)
     room, logits = longest_tape(psutil.virtual_memory().total), 4 * sizes.vocabulary * tokens
     if one * tokens > room:
-        return 2 * one * max(MOST_NODES, longest_row)
-    return one * tokens + (logits if logits <= LOGITS_SHARE * room else 0)
+        return 2 * one * max(MOST_NODES, prompt + length)
+    return one * tokens + (logits if keeps_logits(logits, length, room) else 0)
 
 
 def estimate_memory(
@@ -159,7 +165,7 @@ def _estimate(
         sizes.has_decoder and sizes.adapter and (device, profile.precision) == ("cpu", "fp32")
     )
     if is_fast and is_direct:
-        held = 4 * sizes.parameters + _tape_bytes(sizes, sampled * (read + length), prompt + length)
+        held = 4 * sizes.parameters + _tape_bytes(sizes, sampled * (read + length), prompt, length)
         work = slack * 4 * MOST_NODES * (16 * sizes.hidden + 8 * sizes.intermediate)
         return MemoryEstimate(
             always,

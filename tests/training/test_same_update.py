@@ -225,9 +225,17 @@ def test_rows_are_shared_out_only_where_that_pays(two_threads, prompt, replies, 
     assert {row: rollout for share in shares for row, rollout in share.items()} == rollouts
 
 
-def test_without_room_for_the_logits_they_are_worked_out_again(both_on_real_samples, monkeypatch):
-    monkeypatch.setattr(workspace, "LOGITS_SHARE", 0)
-    assert both_on_real_samples()[2] == 0
+@pytest.mark.parametrize(("new_tokens", "are_kept"), [(40, False), (64, True)])
+def test_the_logits_of_long_replies_are_kept_and_others_worked_out_again(
+    both_on_real_samples, monkeypatch, new_tokens, are_kept
+):
+    verdicts, rule = [], workspace.keeps_logits
+    monkeypatch.setattr(
+        workspace, "keeps_logits", lambda *args: verdicts.append(rule(*args)) or verdicts[-1]
+    )
+    assert both_on_real_samples(max_completion_length=new_tokens)[2] == 0
+    assert set(verdicts) == {are_kept}
+    assert not rule(2e9, new_tokens, 3e9)
 
 
 def test_kept_logits_serve_when_one_rows_reply_is_in_anothers_prompt(tiny):
@@ -237,7 +245,7 @@ def test_kept_logits_serve_when_one_rows_reply_is_in_anothers_prompt(tiny):
     decoder = direct.trainable_decoder(model, space.products)
     (reply,) = sampler.sample(decoder, [[5, 6, 7]], max_new_tokens=4, **greedy)
     prompts = [[5, 6, 7], [5, 6, 7, *reply.tokens, 8]]
-    tape = space.blank_tape(decoder, 30)
+    tape = space.blank_tape(decoder, 30, new_tokens=100)
     tape.logits.fill_(torch.nan)
     samples = sampler.sample(decoder, prompts, max_new_tokens=4, tape=tape, **greedy)
     space.note(prompts, samples, decoder, None, has_turns=False)

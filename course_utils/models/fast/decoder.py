@@ -20,7 +20,7 @@ from course_utils.models.fast.projections import Gradients, Products, Projection
 
 ARCHITECTURES = ("llama", "qwen2", "mistral")
 LOGIT_TILE = 128  # tokens whose logits are held at once
-_TOUCHED_AHEAD = 384  # slots of a tape
+_TOUCHED_AHEAD = 12  # tokens of each row, on a tape
 # From a layer's number, its queries, and its keys and values: the attention's result.
 Attend = Callable[[int, torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -50,10 +50,10 @@ class Tape:
         lacks_logits = with_logits and self.logits is None
         return self.slots >= slots and self.dtype == rough.number_type() and not lacks_logits
 
-    def touch_ahead(self, tokens: int) -> None:
+    def touch_ahead(self, rows: int) -> None:
         """Memory is slow the first time that it is written, and threads share only a long write."""
-        if (needed := self.length + tokens) > self._touched:
-            fresh = slice(max(self._touched, self.length), needed + _TOUCHED_AHEAD)
+        if (needed := self.length + rows) > self._touched:
+            fresh = slice(max(self._touched, self.length), needed + _TOUCHED_AHEAD * rows)
             for store in [*self._stores, *([] if self.logits is None else [self.logits])]:
                 store[fresh].zero_()
             self._touched = fresh.stop

@@ -152,7 +152,8 @@ class FastGRPOTrainer(GRPOTrainer):
             tape = None
             if sampler.decoder and sampler.decoder.weights and self._may_use_a_tape():
                 read = sum(map(len, set(map(tuple, prompt_ids))))
-                tape = space.blank_tape(sampler.decoder, read + len(prompt_ids) * limits[1])
+                slots = read + len(prompt_ids) * config.max_new_tokens
+                tape = space.blank_tape(sampler.decoder, slots, config.max_new_tokens)
             conditions = (self.state.global_step, config.temperature)
             turns = space.turns(sampler.decoder, conditions) if self.tools else None
             samples = sampler.complete(prompt_ids, tape, turns)

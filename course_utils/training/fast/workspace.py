@@ -13,7 +13,7 @@ from course_utils.models.fast.packing import MOST_NODES
 from course_utils.models.fast.projections import Products
 from course_utils.models.fast.readers import EarlierTurns
 from course_utils.models.fast.sampler import Sample
-from course_utils.models.memory import LOGITS_SHARE, longest_tape
+from course_utils.models.memory import keeps_logits, longest_tape
 
 Sampled = dict[tuple[int, ...], Sample]  # by the tokens of the prompt and the completion
 
@@ -43,7 +43,7 @@ class Workspace:
     _made_under: Any = None
     _adapter: torch.Tensor | None = None
 
-    def blank_tape(self, decoder: Decoder, slots: int) -> Tape | None:
+    def blank_tape(self, decoder: Decoder, slots: int, new_tokens: int) -> Tape | None:
         """For the sampler. None if it would be too big."""
         for sample in self._samples.values():
             sample.slots = []
@@ -53,7 +53,8 @@ class Workspace:
             self.tape = None
             return None
         # In the rough mode, logits are quick to work out again.
-        with_logits = not rough.is_on() and 4 * slots * decoder.vocabulary <= LOGITS_SHARE * room
+        logit_bytes = 4 * slots * decoder.vocabulary
+        with_logits = not rough.is_on() and keeps_logits(logit_bytes, new_tokens, room)
         if self.tape is None or not self.tape.suits(slots, with_logits):
             self.tape = None  # before the next is made
             self.tape = Tape(decoder, slots + slots // 4, with_logits)  # unwritten slots are free

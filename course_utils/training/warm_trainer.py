@@ -1,7 +1,7 @@
 """The trainer of a warm start: TRL's SFTTrainer, on replies tokenised as they will be sampled."""
 
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,13 @@ class FastSFTTrainer(SFTTrainer):
     @cached_property
     def _workspace(self) -> Workspace:
         return Workspace()
+
+    @wraps(SFTTrainer.train)
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().train(*args, **kwargs)
+        finally:
+            vars(self).pop("_workspace", None)  # gives its memory back
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None, **others: Any

@@ -1,5 +1,6 @@
 """`warm_start`: supervised fine-tuning on a task's demonstrations, to prepare a model for GRPO."""
 
+import gc
 import random
 from collections.abc import Sequence
 from dataclasses import replace
@@ -119,6 +120,8 @@ def run_warm_start(profile: Profile, task: Task, where: Destination) -> Run:
     run = record_run(trainer, profile, overwrite=where.overwrite, resume=where.resume)
     with rough_products(profile.rough_products):
         train_behind_a_bar(trainer, "Warm start", ceil(len(examples) / profile.warm_batch_size))
+    del trainer
+    gc.collect()  # a trainer refers to itself, and GRPO is about to load a model of its own
     return run
 
 

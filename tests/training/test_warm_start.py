@@ -1,7 +1,9 @@
 """The warm start, and training on from an earlier run."""
 
+import gc
 import json
 import shutil
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from course_utils.rewards import correctness_reward
 from course_utils.runs import read_run
 from course_utils.tasks import Task, load_task
 from course_utils.tasks.registry import task_of
-from course_utils.training import LoopSettings, train, train_plain, warm_start
+from course_utils.training import LoopSettings, train, train_plain, warm_start, warm_trainer
 from course_utils.training.warm_trainer import build_warm_trainer
 from course_utils.training.warming import warm_examples
 from tests.training.rollouts import train as gradients_of
@@ -71,6 +73,23 @@ def test_its_gradient_is_stock_trls(tmp_path):
     )
     assert (ours[0] - theirs[0]).norm() <= 1e-4 * theirs[0].norm() > 0
     assert our_log[0]["loss"] == pytest.approx(their_log[0]["loss"], rel=1e-5)
+
+
+def test_its_model_is_freed_before_grpo_would_load_another(monkeypatch):
+    models = []
+
+    def build_and_watch(*arguments):
+        trainer = build_warm_trainer(*arguments)
+        models.append(weakref.ref(trainer.model.get_input_embeddings()))
+        return trainer
+
+    monkeypatch.setattr(warm_trainer, "build_warm_trainer", build_and_watch)
+    gc.disable()  # so that a lucky collection cannot pass the test
+    try:
+        warm_start("tiny", max_steps=1)
+        assert models[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_the_share_that_is_worked_and_the_levels():

@@ -41,7 +41,7 @@ class FastSFTTrainer(SFTTrainer):
         try:
             return super().train(*args, **kwargs)
         finally:
-            vars(self).pop("_workspace", None)  # gives its memory back
+            self.__dict__.pop("_workspace", None)  # gives its memory back
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None, **others: Any

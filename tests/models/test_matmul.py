@@ -94,6 +94,16 @@ def test_a_missing_or_wrong_operator_cannot_win(faulty, monkeypatch):
     assert not any(map(matmul.half_weights_win.__wrapped__, (False, True)))
 
 
+def test_the_backward_races_are_not_run_in_the_rough_mode(monkeypatch):
+    modes = []
+    monkeypatch.setattr(rough, "has_bf16_instructions", lambda: True)
+    for race in ("quickest_product", "half_weights_win"):
+        monkeypatch.setattr(matmul, race, lambda *_: modes.append(rough.is_on()))
+    with rough.rough_products():
+        matmul.run_backward_races()
+    assert set(modes) == {False}
+
+
 def test_the_race_leaves_the_random_numbers_alone():
     state = torch.get_rng_state()
     matmul.quickest_product.__wrapped__(8, False)

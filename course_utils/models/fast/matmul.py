@@ -143,7 +143,9 @@ def half_weights_win(backward: bool) -> bool:
 
 def run_backward_races() -> None:
     """All that a backward pass might otherwise begin."""
-    if _race_is_on():
+    if not _race_is_on():
+        return
+    with rough.rough_products(False):  # the verdicts are kept, and are for exact products
         for rows in (8, 32, 256):
             quickest_product(rows, True)
         half_weights_win(True)

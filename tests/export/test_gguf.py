@@ -17,6 +17,7 @@ from course_utils.export import gguf, merge, publish
 from course_utils.models.sources import find_model
 from course_utils.rewards import is_correct
 from course_utils.training import train
+from tests.export.families import save_family
 from tests.export.servers import llama_cpp, ollama, program
 from tests.small_models import small_model
 
@@ -59,6 +60,43 @@ def test_llama_cpp_gives_the_models_probabilities_and_tokens(name, config, tiny)
             assert each["logprob"] == pytest.approx(due[each["id"]].item(), abs=0.02)
         for text in (f" {text}" for text in VARIED):
             assert call("/tokenize", content=text)["tokens"] == tokenizer.encode(text)
+
+
+@pytest.mark.parametrize("name", ["granite", "granite-4", "qwen3"])
+def test_granite_and_qwen3_write_the_same_tokens_in_llama_cpp(name):
+    model, tokenizer = save_family(name)
+    prompt = list(range(40, 100))
+    due = model(torch.tensor([prompt])).logits[0, -1].log_softmax(-1)
+    # The server refuses a reply that holds half a character.
+    halves = [token for token in range(len(tokenizer)) if not tokenizer.decode(token).isascii()]
+    written = model.generate(torch.tensor([prompt]), max_new_tokens=12, suppress_tokens=halves)
+    with llama_cpp(gguf("small", "small.gguf")) as call:
+        reply = call("/completion", prompt=prompt, n_predict=1, n_probs=20, grammar='root ::= "a"')
+        for each in reply["completion_probabilities"][0]["top_logprobs"]:
+            assert each["logprob"] == pytest.approx(due[each["id"]].item(), abs=0.02)
+        banned = [[token, False] for token in halves]
+        reply = call(
+            "/completion", prompt=prompt, n_predict=12, return_tokens=True, logit_bias=banned
+        )
+        assert reply["tokens"] == written[0, len(prompt) :].tolist()
+        for text in VARIED:
+            assert call("/tokenize", content=text)["tokens"] == tokenizer.encode(text)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"layer_types": ["mamba", "attention"]}, "Mamba layers"),
+        ({"num_local_experts": 4}, "experts"),
+        ({"position_embedding_type": "nope"}, "rotary positions"),
+    ],
+)
+def test_a_granite_that_is_more_than_a_llama_is_refused(config, message):
+    save_family("granite-4")
+    file = Path("small/config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | config))
+    with pytest.raises(CourseError, match=f"{message}.*convert_hf_to_gguf"):
+        gguf("small", "small.gguf")
 
 
 def test_a_run_answers_and_stops_in_llama_cpp(tiny_run, cli):

@@ -7,6 +7,7 @@ from course_utils.errors import CourseError
 
 def not_covered(what: Any) -> CourseError:
     return CourseError(
-        f"`gguf` covers Llama and Qwen2 models with byte-level tokenizers, and not {what}. Run "
-        "`grpo-course merge`, and give its folder to llama.cpp's convert_hf_to_gguf.py."
+        "`gguf` covers Llama, Granite, Qwen2 and Qwen3 models with byte-level tokenizers, and not "
+        f"{what}. Run `grpo-course merge`, and give its folder to llama.cpp's "
+        "convert_hf_to_gguf.py."
     )

@@ -53,7 +53,7 @@ def _write(source: ModelSource, tokenizer: Any, file: Path, quantise: str) -> No
     with whole_file(modelfile_of(file)) as text_draft, whole_file(file) as draft:
         text = prompts.modelfile(file.name, tokenizer, asking)
         text_draft.write_text(text, encoding="utf-8", newline="\n")
-        writer = GGUFWriter(draft, model.config.model_type)
+        writer = GGUFWriter(draft, weights.architecture_name(model.config))
         writer.add_name(short_name(profile.model_name if profile else source.weights))
         writer.add_chat_template(asking.template)
         writer.add_sampling_temp(0.0)

@@ -17,7 +17,7 @@ _SPLITTERS = {
     ("words as in GPT-2",): "gpt-2",
     ("each digit", "words as in GPT-2"): "smollm",
     (_WORDS.replace("DIGITS", r"\p{N}"), "bytes"): "qwen2",
-    (_WORDS.replace("DIGITS", r"\p{N}{1,3}"), "bytes"): "llama-bpe",
+    (_WORDS.replace("DIGITS", r"\p{N}{1,3}"), "bytes"): "dbrx",  # Granite 4's
 }
 
 
@@ -43,7 +43,12 @@ def splitter_name(tokenizer: Any) -> str:
     stages: Any = tuple(map(_what_it_does, _stages(description)))
     if description["model"]["type"] != "BPE" or stages not in _SPLITTERS:
         raise not_covered("this tokenizer")
-    return _SPLITTERS[stages]
+    if not description["model"].get("ignore_merges"):
+        return _SPLITTERS[stages]
+    # A word that is in the vocabulary is then taken whole, which llama.cpp does only for Llama 3.
+    if _SPLITTERS[stages] != "dbrx":
+        raise not_covered("this tokenizer")
+    return "llama-bpe"
 
 
 def adds_a_space(tokenizer: Any) -> bool:

@@ -11,7 +11,15 @@ from course_utils.errors import CourseError
 from course_utils.export.gguf_files import not_covered
 
 _Type = gguf.GGMLQuantizationType
-_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2}
+_Arch = gguf.MODEL_ARCH
+_ARCHITECTURES = {
+    "llama": _Arch.LLAMA,
+    "granite": _Arch.GRANITE,
+    "granitemoehybrid": _Arch.GRANITE,  # with no Mamba layers and no experts, it is a plain Granite
+    "qwen2": _Arch.QWEN2,
+    "qwen3": _Arch.QWEN3,
+}
+_LIKE_LLAMA = (_Arch.LLAMA, _Arch.GRANITE)
 _TOUCH_EVERY_LOGIT = ("token_embd.weight", "output.weight")
 
 
@@ -19,19 +27,34 @@ def _head_size(config: Any) -> int:
     return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
 
 
+def architecture_name(config: Any) -> str:
+    """What llama.cpp calls this kind of model."""
+    return gguf.MODEL_ARCH_NAMES[_ARCHITECTURES[config.model_type]]
+
+
 def require_covered(config: Any) -> None:
-    if config.model_type not in _ARCHITECTURES:
+    """Refuse a model that llama.cpp would run differently from the file that we would write."""
+    if (architecture := _ARCHITECTURES.get(config.model_type)) is None:
         raise not_covered(f"the architecture {config.model_type}")
-    is_llama, rope = config.model_type == "llama", config.rope_parameters["rope_type"]
-    obstacles = {
-        f"the activation {config.hidden_act}": config.hidden_act != "silu",
-        "a sliding window": getattr(config, "use_sliding_window", False),
-        f"{rope} position scaling": rope not in ("default", *["linear", "llama3"] * is_llama),
-        "heads of this size": not is_llama
-        and _head_size(config) * config.num_attention_heads != config.hidden_size,
-    }
-    if found := [what for what, is_there in obstacles.items() if is_there]:
-        raise not_covered(found[0])
+    if config.model_type == "granitemoehybrid":
+        if set(config.layer_types) != {"full_attention"}:
+            raise not_covered("a Granite with Mamba layers")
+        if config.num_local_experts:
+            raise not_covered("a Granite with experts")
+        if config.position_embedding_type != "rope":
+            raise not_covered("a Granite without rotary positions")
+    if config.hidden_act != "silu":
+        raise not_covered(f"the activation {config.hidden_act}")
+    if getattr(config, "use_sliding_window", False):
+        raise not_covered("a sliding window")
+    scalings = ("default", "linear", "llama3") if architecture in _LIKE_LLAMA else ("default",)
+    if (rope := config.rope_parameters["rope_type"]) not in scalings:
+        raise not_covered(f"{rope} position scaling")
+    heads_fill_the_width = _head_size(config) * config.num_attention_heads == config.hidden_size
+    if architecture == _Arch.QWEN2 and not heads_fill_the_width:
+        raise not_covered("heads of this size")
+    if architecture == _Arch.QWEN3 and config.attention_bias:
+        raise not_covered("a Qwen3 with biases")
 
 
 def add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
@@ -39,7 +62,9 @@ def add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_feed_forward_length(
+        getattr(config, "shared_intermediate_size", config.intermediate_size)
+    )
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_key_length(size := _head_size(config))
@@ -47,6 +72,11 @@ def add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     writer.add_rope_dimension_count(size)
     writer.add_rope_freq_base(float(config.rope_parameters["rope_theta"]))
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    if _ARCHITECTURES[config.model_type] == _Arch.GRANITE:
+        writer.add_embedding_scale(float(config.embedding_multiplier))
+        writer.add_attention_scale(float(config.attention_multiplier))
+        writer.add_residual_scale(float(config.residual_multiplier))
+        writer.add_logit_scale(float(config.logits_scaling))
 
 
 def _in_pairs(weight: torch.Tensor, head_size: int) -> torch.Tensor:
@@ -55,16 +85,27 @@ def _in_pairs(weight: torch.Tensor, head_size: int) -> torch.Tensor:
     return halves.transpose(1, 2).reshape(weight.shape)
 
 
+def _parameters(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the weights under a Llama's names. A tied output layer is left out, as it should be."""
+    for name, weight in model.named_parameters():
+        if "shared_mlp.input_linear" in name:  # Granite 4 stacks two layers in one
+            gate, up = weight.data.chunk(2)
+            yield name.replace("shared_mlp.input_linear", "mlp.gate_proj"), gate
+            yield name.replace("shared_mlp.input_linear", "mlp.up_proj"), up
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), weight.data
+
+
 def _tensors(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
     config, size = model.config, _head_size(model.config)
-    names = gguf.get_tensor_name_map(_ARCHITECTURES[config.model_type], config.num_hidden_layers)
-    for (
-        name,
-        weight,
-    ) in model.named_parameters():  # a tied output layer is left out, as it should be
-        is_rotated = config.model_type == "llama" and (".q_proj." in name or ".k_proj." in name)
-        theirs = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        yield str(theirs), _in_pairs(weight.data, size) if is_rotated else weight.data
+    architecture = _ARCHITECTURES[config.model_type]
+    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
+    for name, weight in _parameters(model):
+        if architecture in _LIKE_LLAMA and (".q_proj." in name or ".k_proj." in name):
+            weight = _in_pairs(weight, size)
+        if (theirs := names.get_name(name, try_suffixes=(".weight", ".bias"))) is None:
+            raise not_covered(f"a model with the weights {name}")
+        yield theirs, weight
     if config.rope_parameters["rope_type"] != "default":
         unscaled = config.rope_parameters["rope_theta"] ** -(torch.arange(0, size, 2) / size)
         yield "rope_freqs.weight", unscaled / model.model.rotary_emb.inv_freq

@@ -5,6 +5,18 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 _SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 _LLAMA_LIKE = {**_SIZES, "intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8}
+_GRANITE = _LLAMA_LIKE | {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.7,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2.0,
+}
+_GRANITE_4 = _GRANITE | {
+    "layer_types": ["attention"] * 2,
+    "position_embedding_type": "rope",
+    "shared_intermediate_size": 48,
+    "mamba_n_heads": 4,
+}
 CONFIGS = {
     "llama": ("llama", _LLAMA_LIKE),
     "qwen2": ("qwen2", _LLAMA_LIKE),
@@ -18,11 +30,15 @@ CONFIGS = {
     ),
     "published": ("qwen2", {**_LLAMA_LIKE, "hidden_size": 320, "intermediate_size": 384}),
     "sliding": ("mistral", {**_LLAMA_LIKE, "sliding_window": 6}),
-    "granite": ("granite", {**_LLAMA_LIKE, "logits_scaling": 2.0}),
+    "granite3": ("granite", _GRANITE),
+    "granite": ("granitemoehybrid", {**_GRANITE_4, "num_local_experts": 0}),
+    "experts": ("granitemoehybrid", {**_GRANITE_4, "num_local_experts": 2}),
+    "smollm3": ("smollm3", {**_LLAMA_LIKE, "no_rope_layer_interval": 2}),
     "gpt_neox": ("gpt_neox", {**_SIZES, "intermediate_size": 64}),
 }
-COVERED = ["llama", "qwen2", "qwen3", "mistral", "gpt2", "wide"]
-NOT_COVERED = ["sliding", "granite", "gpt_neox"]
+DECODED = ["llama", "qwen2", "qwen3", "mistral", "granite", "granite3", "wide"]
+COVERED = [*DECODED, "gpt2", "gpt_neox", "smollm3"]
+NOT_COVERED = ["sliding", "experts"]
 
 
 def small_model(name, tiny, **options):

@@ -9,7 +9,7 @@ from transformers.pytorch_utils import Conv1D
 
 from course_utils.errors import CourseError
 from course_utils.models.fast import decoder
-from course_utils.models.fast.coverage import ARCHITECTURES
+from course_utils.models.fast.coverage import why_architecture_is_not_covered
 from course_utils.models.fast.packing import MOST_NODES
 from course_utils.models.loading import reporting_failure
 from course_utils.models.sources import find_model
@@ -61,7 +61,7 @@ def model_sizes(profile: Profile) -> ModelSizes:
         layers=config.num_hidden_layers,
         vocabulary=config.vocab_size,
         cache_per_token=2 * config.num_hidden_layers * cached_heads * head_size,
-        has_shortcuts=config.model_type in ARCHITECTURES,
+        has_shortcuts=not why_architecture_is_not_covered(model),
         has_decoder=config.model_type in decoder.ARCHITECTURES,
     )
 

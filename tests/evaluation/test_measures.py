@@ -46,7 +46,7 @@ def test_unreadable_replies_are_counted_apart_from_wrong_ones():
     assert (summary["accuracy"], summary["unreadable"]) == (0.25, 2)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt_neox"])  # the fast sampler, and generate()
+@pytest.mark.parametrize("architecture", ["llama", "sliding"])  # the fast sampler, and generate()
 def test_greedy_answers_ignore_batch_size_order_and_the_models_defaults(architecture, tiny):
     model, tokenizer = small_model(architecture, tiny)
     rows = load_rows("builtin", "test", limit=12)

@@ -10,7 +10,7 @@ from course_utils.models.fast import packing
 from course_utils.models.fast.coverage import why_defaults_are_not_covered, why_model_is_not_covered
 from course_utils.models.fast.sampler import Drawing, sample
 from course_utils.models.sampling import Sampler
-from tests.small_models import COVERED, NOT_COVERED, small_model
+from tests.small_models import COVERED, DECODED, NOT_COVERED, small_model
 
 PROMPTS = [[9, 10, 11, 12, 13, 14, 15, 16], [20], [9, 10, 30], [20], [50, 51, 52, 53, 54]]
 
@@ -52,7 +52,7 @@ def test_branches_keep_their_own_history(tiny, architecture, monkeypatch):
     prompts, drawing = PROMPTS * 6, Drawing(0.3, top_k=3)
     with Sampler(model, tokenizer, range(150), 9, drawing) as sampler:
         samples = sampler.complete(prompts)
-        assert (sampler.decoder is None) == (architecture in ("qwen3", "gpt2"))
+        assert (sampler.decoder is None) == (architecture not in DECODED)
     assert len({len(drawn.tokens) for drawn in samples}) > 2
     for prompt, drawn in zip(prompts, samples, strict=True):
         with torch.no_grad():

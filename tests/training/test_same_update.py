@@ -13,10 +13,11 @@ from peft import LoraConfig, get_peft_model
 from trl import GRPOTrainer
 
 from course_utils.models.fast import half_weights, packing, projections, sampler
+from course_utils.models.fast.decoder import can_decode
 from course_utils.training import FastGRPOTrainer
 from course_utils.training.fast import direct, sharing, workspace
 from course_utils.training.fast.scoring import Rollout
-from tests.small_models import COVERED, NOT_COVERED, small_model
+from tests.small_models import COVERED, DECODED, NOT_COVERED, small_model
 from tests.training.rollouts import assert_same_training, build, train
 
 LOSSES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"]
@@ -163,8 +164,9 @@ def test_entropy_noted_while_sampling_is_trls(both_on_real_samples, architecture
     assert ours == pytest.approx(theirs, rel=1e-5)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "mistral", "wide"])
-def test_an_on_policy_step_has_no_second_forward_pass(both_on_real_samples, architecture):
+@pytest.mark.parametrize("architecture", DECODED)
+def test_an_on_policy_step_has_no_second_forward_pass(both_on_real_samples, architecture, tiny):
+    assert can_decode(small_model(architecture, tiny)[0])
     assert both_on_real_samples(architecture)[2] == 0
 
 

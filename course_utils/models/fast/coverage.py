@@ -1,11 +1,12 @@
-"""Which models the shortcuts are known to be exact for. Anything else takes the usual path."""
+"""Which models may try the shortcuts. Anything else takes the usual path.
+
+A model must then pass a trial on a short batch. What rules one out here is what such a trial
+could miss: a window that only a long text reaches, randomness, or a term over the whole batch.
+"""
 
 from typing import Any
 
 from torch import nn
-
-# Each has a test against stock TRL. All take a ready-made attention mask and `position_ids`.
-ARCHITECTURES = ("llama", "qwen2", "qwen3", "mistral", "gpt2")
 
 # Defaults of a model's own that the caller always overrides, or that do not affect the tokens.
 HARMLESS_DEFAULTS = {
@@ -19,10 +20,33 @@ def first_obstacle(applies: dict[str, Any]) -> str | None:
     return next((obstacle for obstacle in applies if applies[obstacle]), None)
 
 
-def _has_sliding_window(config: Any) -> bool:
+def _has_only_full_attention(config: Any) -> bool:
     if layer_types := getattr(config, "layer_types", None):
-        return any(kind != "full_attention" for kind in layer_types)
-    return getattr(config, "sliding_window", None) is not None
+        return all(kind == "full_attention" for kind in layer_types)
+    return not any(
+        getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")
+    )
+
+
+def has_experts(model: Any) -> bool:
+    return any("experts" in name for name, _ in model.named_parameters())
+
+
+def why_architecture_is_not_covered(model: Any) -> str | None:
+    """The first thing about the model's design that the shortcuts do not cover, or None."""
+    config = model.config
+    rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
+    # Models that share Transformers' attention code take a ready-made mask, and add no other.
+    is_standard = model.is_backend_compatible()
+    obstacles = {
+        "layers without full attention, such as a sliding window": not _has_only_full_attention(
+            config.get_text_config()
+        ),
+        f"the {config.model_type} architecture": not is_standard,
+        "a mixture of experts": has_experts(model),
+        "position scaling that depends on length": rope_type in ("dynamic", "longrope"),
+    }
+    return first_obstacle(obstacles)
 
 
 def _has_dropout(model: Any) -> bool:
@@ -42,12 +66,8 @@ def _has_other_adapter(model: Any) -> bool:
 def why_model_is_not_covered(model: Any) -> str | None:
     """The first thing about the model that the shortcuts do not cover, or None."""
     config = model.config
-    rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
     devices = {parameter.device for parameter in model.parameters()}
     obstacles = {
-        f"the {config.model_type} architecture": config.model_type not in ARCHITECTURES,
-        "sliding-window attention": _has_sliding_window(config),
-        "position scaling that depends on length": rope_type in ("dynamic", "longrope"),
         f"{config._attn_implementation} attention": config._attn_implementation
         not in ("sdpa", "eager"),
         "quantised weights": getattr(config, "quantization_config", None) is not None,
@@ -55,7 +75,7 @@ def why_model_is_not_covered(model: Any) -> str | None:
         "an adapter other than plain LoRA": _has_other_adapter(model),
         "a model spread over several devices": len(devices) > 1,
     }
-    return first_obstacle(obstacles)
+    return why_architecture_is_not_covered(model) or first_obstacle(obstacles)
 
 
 def why_defaults_are_not_covered(model: Any) -> str | None:

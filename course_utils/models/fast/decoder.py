@@ -18,7 +18,8 @@ from course_utils.models.fast import rough
 from course_utils.models.fast.packing import TreeAttention
 from course_utils.models.fast.projections import Gradients, Products, Projection, is_projectable
 
-ARCHITECTURES = ("llama", "qwen2", "mistral")
+# Qwen3 adds a norm on each head. Granite adds four multipliers, and may join the MLP's two halves.
+ARCHITECTURES = ("llama", "qwen2", "qwen3", "mistral", "granite", "granitemoehybrid")
 LOGIT_TILE = 128  # tokens whose logits are held at once
 _TOUCHED_AHEAD = 12  # tokens of each row, on a tape
 # From a layer's number, its queries, and its keys and values: the attention's result.
@@ -33,9 +34,10 @@ def _in_huge_pages(rows: int, columns: int, dtype: torch.dtype) -> torch.Tensor:
 class Tape:
     """What the backward pass needs of each token that was read. A token's place is its slot.
 
-    For each layer that is the input, the rotated queries, keys and values, the MLP's input and
-    its two wide results. After the layers comes the last state. The sampler's tape may also have
-    the logits of each slot from which a token was drawn.
+    For each layer that is the input, the queries, keys and values, the MLP's input and its two
+    wide results. The queries and keys are rotated already, unless they have a norm to go through.
+    After the layers comes the last state. The sampler's tape may also have the logits of each slot
+    from which a token was drawn.
     """
 
     def __init__(self, decoder: "Decoder", slots: int, with_logits: bool = False) -> None:
@@ -69,16 +71,16 @@ class Tape:
 
 
 class _Norm:
-    """RMS normalisation."""
+    """RMS normalisation along the last axis, by the layer's own weight or by another."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, weight: torch.Tensor | None = None) -> None:
         # Both are scaled, so that a vector's length can stand in for its root mean square.
         size = len(layer.weight)
-        self._weight = layer.weight * math.sqrt(size)
+        self._weight = (layer.weight if weight is None else weight) * math.sqrt(size)
         self._least = torch.tensor(math.sqrt(size * layer.variance_epsilon))
 
     def _length(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.linalg.vector_norm(x, dim=1, keepdim=True).hypot_(self._least)
+        return torch.linalg.vector_norm(x, dim=-1, keepdim=True).hypot_(self._least)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         return x.div(self._length(x)).mul_(self._weight)
@@ -87,7 +89,7 @@ class _Norm:
         """Spoils `grad`."""
         length = self._length(x)
         grad.mul_(self._weight).div_(length)
-        along_x = torch.linalg.vecdot(grad, x)[:, None] / length.square()
+        along_x = torch.linalg.vecdot(grad, x)[..., None] / length.square()
         return grad.addcmul_(x, along_x, value=-1)
 
 
@@ -95,6 +97,7 @@ class _Norm:
 class _Layer:
     attention_norm: _Norm
     mlp_norm: _Norm
+    head_norm: _Norm | None  # of every query and key
     qkv: Projection
     out: Projection
     gate_up: Projection
@@ -102,9 +105,23 @@ class _Layer:
 
 
 def _linear_groups(layer: Any) -> list[list[Any]]:
-    attention, mlp = layer.self_attn, layer.mlp
-    qkv = [attention.q_proj, attention.k_proj, attention.v_proj]
-    return [qkv, [attention.o_proj], [mlp.gate_proj, mlp.up_proj], [mlp.down_proj]]
+    """The linear layers behind each of a `_Layer`'s four projections."""
+    attention = layer.self_attn
+    groups = [[attention.q_proj, attention.k_proj, attention.v_proj], [attention.o_proj]]
+    if hasattr(layer, "shared_mlp"):
+        return [*groups, [layer.shared_mlp.input_linear], [layer.shared_mlp.output_linear]]
+    return [*groups, [layer.mlp.gate_proj, layer.mlp.up_proj], [layer.mlp.down_proj]]
+
+
+def _head_norm(attention: Any, heads: int, key_heads: int) -> _Norm | None:
+    if not hasattr(attention, "q_norm"):
+        return None
+    weights = [attention.q_norm.weight] * heads + [attention.k_norm.weight] * key_heads
+    return _Norm(attention.q_norm, torch.stack(weights))
+
+
+def _times(x: torch.Tensor, factor: float) -> torch.Tensor:
+    return x if factor == 1 else x * factor
 
 
 def _rotate(heads: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> None:
@@ -123,6 +140,7 @@ def can_decode(model: Any) -> bool:
     bypassed = (layer for layer in model.modules() if layer is not body.embed_tokens)
     return (
         config.hidden_act == "silu"
+        and body.rotary_emb is not None
         and all(map(is_projectable, [*linear, head]))
         and not hasattr(head, "base_layer")
         and all(type(layer).__module__.startswith("transformers.") for layer in body.layers)
@@ -141,24 +159,28 @@ class Decoder:
     @torch.no_grad()
     def __init__(self, model: Any, products: Products | None = None) -> None:
         products = {} if products is None else products
-        self.model, self._body = model, model.get_decoder()
+        self.model, self._body, config = model, model.get_decoder(), model.config
+        self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
+        self._head_size, hidden = self._body.layers[0].self_attn.head_dim, config.hidden_size
+        self._embedding_scale = getattr(config, "embedding_multiplier", 1)
+        self._residual_scale = getattr(config, "residual_multiplier", 1)
+        # The attention divides by the root of the head's size, so the queries make up the rest.
+        self._query_scale = self._body.layers[0].self_attn.scaling / self._head_size**-0.5
         self._layers = [
             _Layer(
                 _Norm(layer.input_layernorm),
                 _Norm(layer.post_attention_layernorm),
+                _head_norm(layer.self_attn, self._heads, self._key_heads),
                 *(Projection(group, products) for group in _linear_groups(layer)),
             )
             for layer in self._body.layers
         ]
-        self._norm = _Norm(self._body.norm)
+        last_norm = self._body.norm
+        self._norm = _Norm(last_norm, last_norm.weight / getattr(config, "logits_scaling", 1))
         self._to_logits = Projection([model.get_output_embeddings()], products)
         self.vocabulary = self._to_logits.width
         projections = (p for e in self._layers for p in (e.qkv, e.out, e.gate_up, e.down))
         self.weights = [weight for projection in projections for weight in projection.weights]
-
-        config = model.config
-        self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
-        self._head_size, hidden = self._body.layers[0].self_attn.head_dim, config.hidden_size
         self.tape_widths = [[hidden, e.qkv.width, hidden, e.gate_up.width] for e in self._layers]
         self.tape_widths.append([hidden])
 
@@ -170,24 +192,40 @@ class Decoder:
     def _by_head(self, x: torch.Tensor) -> torch.Tensor:
         return x.unflatten(1, (-1, self._head_size))
 
+    def _for_attention(
+        self, layer: _Layer, qkv: torch.Tensor, angles: list[torch.Tensor]
+    ) -> torch.Tensor:
+        """Queries, keys and values by head. Without a head norm, `qkv` itself becomes them."""
+        heads, turned = self._by_head(qkv), slice(-self._key_heads)
+        if layer.head_norm:
+            heads = heads.clone()
+            heads[:, turned] = layer.head_norm(heads[:, turned])
+        _rotate(heads[:, turned], *angles)
+        if self._query_scale != 1:
+            heads[:, : self._heads] *= self._query_scale
+        return heads
+
+    def _add_to(self, x: torch.Tensor, branch: torch.Tensor) -> torch.Tensor:
+        """The residual connection, in the branch's memory."""
+        return torch.add(x, branch, alpha=self._residual_scale, out=branch)
+
     @torch.no_grad()
     def forward(
         self, tokens: torch.Tensor, positions: torch.Tensor, attend: Attend, tape: Tape | None
     ) -> torch.Tensor:
         """Each token's last state."""
-        x = self._body.embed_tokens(tokens)
+        x = _times(self._body.embed_tokens(tokens), self._embedding_scale)
         angles = self._angles(x, positions)
         for number, layer in enumerate(self._layers):
             qkv = layer.qkv(layer.attention_norm(x))
-            heads = self._by_head(qkv)
-            _rotate(heads[:, : -self._key_heads], *angles)
+            heads = self._for_attention(layer, qkv, angles)
             mixed = attend(number, heads[:, : self._heads], heads[:, self._heads :])
-            middle = layer.out(mixed.flatten(1)).add_(x)
+            middle = self._add_to(x, layer.out(mixed.flatten(1)))
             gate_up = layer.gate_up(layer.mlp_norm(middle))
             if tape:
                 tape.write(number, x, qkv, middle, gate_up)
             gate, up = gate_up.chunk(2, dim=1)
-            x = layer.down(F.silu(gate).mul_(up)).add_(middle)
+            x = self._add_to(middle, layer.down(F.silu(gate).mul_(up)))
         if tape:
             tape.write(-1, x)
             tape.length += len(tokens)
@@ -212,27 +250,47 @@ class Decoder:
     ) -> Gradients:
         """The adapters' gradients, from that of the last states of the tokens in these slots."""
         found: Gradients = {}
-        cos, sin = self._angles(grad, positions)
+        angles = self._angles(grad, positions)
         for number, layer in reversed(list(enumerate(self._layers))):
             x, qkv, middle, gate_up = tape.read(number, slots)
             gate, up = gate_up.chunk(2, dim=1)
             opened = F.silu(gate)
-            wide_grad = layer.down.backward(opened * up, found, grad)
+            wide_grad = layer.down.backward(opened * up, found, _times(grad, self._residual_scale))
             gate_grad = torch.ops.aten.silu_backward(wide_grad * up, gate)
             normed = layer.mlp_norm(middle)
             normed_grad = layer.gate_up.backward(normed, found, gate_grad, opened.mul_(wide_grad))
             grad = layer.mlp_norm.backward(middle, normed_grad).add_(grad)
 
-            heads = self._by_head(qkv)
-            mixed_grad, low_rank_grad = layer.out.input_gradient(grad)
-            mixed, query_grad, memory_grad = attention.backward(
+            heads = (
+                self._for_attention(layer, qkv, angles) if layer.head_norm else self._by_head(qkv)
+            )
+            branch_grad = _times(grad, self._residual_scale)
+            mixed_grad, low_rank_grad = layer.out.input_gradient(branch_grad)
+            mixed, *head_grads = attention.backward(
                 heads[:, : self._heads], heads[:, self._heads :], self._by_head(mixed_grad)
             )
-            found |= layer.out.adapter_gradients(mixed.flatten(1), low_rank_grad, grad)
-            head_grads = (query_grad, *memory_grad.chunk(2, dim=1))
-            for rotated in head_grads[:2]:
-                _rotate(rotated, cos, -sin)
-            flat = (each.flatten(1).contiguous() for each in head_grads)
-            normed_grad = layer.qkv.backward(layer.attention_norm(x), found, *flat)
+            found |= layer.out.adapter_gradients(mixed.flatten(1), low_rank_grad, branch_grad)
+            qkv_grads = self._qkv_gradients(layer, qkv, angles, *head_grads)
+            normed_grad = layer.qkv.backward(layer.attention_norm(x), found, *qkv_grads)
             grad = layer.attention_norm.backward(x, normed_grad).add_(grad)
         return found
+
+    def _qkv_gradients(
+        self,
+        layer: _Layer,
+        qkv: torch.Tensor,
+        angles: list[torch.Tensor],
+        query_grad: torch.Tensor,
+        memory_grad: torch.Tensor,
+    ) -> list[torch.Tensor]:
+        """The backward pass of `_for_attention`: the gradients of the queries, keys and values."""
+        cos, sin = angles
+        query_grad = _times(query_grad, self._query_scale)
+        key_grad, value_grad = memory_grad.chunk(2, dim=1)
+        for rotated in (query_grad, key_grad):
+            _rotate(rotated, cos, -sin)
+        if layer.head_norm:
+            unnormed = self._by_head(qkv)[:, : -self._key_heads]
+            both = layer.head_norm.backward(unnormed, torch.cat([query_grad, key_grad], dim=1))
+            query_grad, key_grad = both.split([self._heads, self._key_heads], dim=1)
+        return [each.flatten(1).contiguous() for each in (query_grad, key_grad, value_grad)]

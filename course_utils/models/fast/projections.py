@@ -123,6 +123,8 @@ class Projection:
 
     def backward(self, x: torch.Tensor, found: Gradients, *grads: torch.Tensor) -> torch.Tensor:
         """Adds the adapters' gradients to `found`, and returns the gradient of x."""
+        if len(grads) > len(self._bases):  # one layer makes both halves of the MLP
+            grads = (torch.cat(grads, dim=1),)
         x_grad, middle = self.input_gradient(*grads)
         found |= self.adapter_gradients(x, middle, *grads)
         return x_grad

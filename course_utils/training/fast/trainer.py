@@ -204,7 +204,7 @@ class FastGRPOTrainer(GRPOTrainer):
                 **others,
             )
         unwrapped = getattr(model, "module", model)
-        absolute = unwrapped.config.model_type == "gpt2"
+        absolute = not getattr(unwrapped.config, "rope_parameters", None)
         rollouts = unpad(input_ids, attention_mask, logits_to_keep, keep_positions=absolute)
         with self._scorer(unwrapped) as (scorer, sampled):
             scores, zero = self._score_active(scorer, rollouts, model)
@@ -213,7 +213,9 @@ class FastGRPOTrainer(GRPOTrainer):
         rows = [scores.get(row, nothing) for row in range(len(input_ids))]
         padded = torch.stack([F.pad(row, (0, 0, 0, logits_to_keep - len(row))) for row in rows])
         log_probs, entropies = (padded + zero).unbind(-1)
-        return log_probs, entropies if compute_entropy else None, None
+        # TRL asks Granite 4 for the loss that balances its experts, even where it has none.
+        balance_loss = zero.detach() if others.get("compute_aux_loss") else None
+        return log_probs, entropies if compute_entropy else None, balance_loss
 
     @contextmanager
     def _scorer(self, model: Any) -> Iterator[tuple[AnyScorer, Sampled]]:

@@ -30,6 +30,9 @@ Levels = Annotated[
 ]
 OutputDir = Annotated[Path | None, Option(help="By default, a new folder in runs.")]
 ModelName = Annotated[str | None, Option(help="A Hub id, a folder, or 'tiny'.")]
+LearningRate = Annotated[
+    float | None, Option("--learning-rate", help="At its peak. By default, it suits the model.")
+]
 StartFrom = Annotated[
     str | None, Option("--from", metavar="RUN", help="Train this run or adapter further.")
 ]

@@ -69,7 +69,7 @@ def train(
         int | None, Option(help="Counts prompts, not completions: per step, over all processes.")
     ] = None,
     num_epochs: Annotated[float | None, Option(help="Instead of --max-steps.")] = None,
-    learning_rate: Annotated[float | None, Option(help="At its peak.")] = None,
+    learning_rate: options.LearningRate = None,
     num_generations: Annotated[int | None, Option(help="The group size; 2 or more.")] = None,
     max_new_tokens: Annotated[int | None, Option(help="The longest completion.")] = None,
     kl_coef: Annotated[float | None, Option(help="TRL's beta; 0 for no KL penalty.")] = None,
@@ -150,9 +150,7 @@ def warm_start(
         float | None, Option(help="From 0 to 1. The rest give the answer at once.")
     ] = None,
     warm_levels: options.Levels = None,
-    warm_learning_rate: Annotated[
-        float | None, Option("--learning-rate", help="At its peak.")
-    ] = None,
+    warm_learning_rate: options.LearningRate = None,
     warm_batch_size: Annotated[int | None, Option("--batch-size", help="Examples a step.")] = None,
     seed: Annotated[int | None, Option(help="For the adapter, and the choice of examples.")] = None,
     model_name: options.ModelName = None,

@@ -9,6 +9,7 @@ from course_utils.models.libraries import quiet_libraries
 from course_utils.profiles import Profile, detect_hardware, load_profile
 from course_utils.profiles.hardware import fit_to_hardware
 from course_utils.runs.folder import library_versions
+from course_utils.training.rates import with_rate
 
 if TYPE_CHECKING:
     from course_utils.display.tables import Table
@@ -24,7 +25,7 @@ def start_lesson(profile: str = "auto") -> Profile:
             f"{chosen.model_name} the ideas are the same, but go by what your own cells print."
         )
     quiet_libraries()
-    return chosen
+    return with_rate(chosen)
 
 
 def setup_report(profile: Profile) -> "Table":

@@ -56,6 +56,8 @@ OF_A_TASK = {
     *("levels", "warm_levels"),
     *("rewards", "reward_model", "reward_model_label", "reward_weights"),
 }
+# Each rate, and the setting from which it is worked out for another model.
+RELATIVE_RATES = {"learning_rate": "relative_rate", "warm_learning_rate": "warm_relative_rate"}
 _WHY = {
     "num_generations": "GRPO compares completions of one prompt, so a group needs 2 or more.",
     "temperature": "GRPO learns from varied samples; try 0.7 to 1.0.",
@@ -109,6 +111,7 @@ class Profile(BaseModel):
     warm_same_questions: bool = False  # whether unworked examples repeat the worked ones' questions
     warm_batch_size: int = Field(8, gt=0)
     warm_learning_rate: float | None = Field(None, gt=0)
+    warm_relative_rate: float | None = Field(None, gt=0)
 
     batch_size: int = Field(4, gt=0)  # prompts per optimiser step, over all processes
     num_generations: int = Field(8, ge=2)
@@ -126,7 +129,8 @@ class Profile(BaseModel):
     dynamic_sampling: int = Field(0, ge=0)  # the most times that tied groups are drawn again
     curriculum: bool = False
     clip_range: float = Field(0.2, gt=0)
-    learning_rate: float = Field(1e-5, gt=0)
+    learning_rate: float | None = Field(None, gt=0)  # None is worked out for the model
+    relative_rate: float | None = Field(None, gt=0)  # that rate over the size of the weights
     lr_schedule: Literal["linear", "cosine", "constant_with_warmup"] = "linear"
     warmup_steps: float = Field(0, ge=0)  # below 1, a share of all steps
     max_grad_norm: float = Field(1.0, ge=0)
@@ -200,11 +204,24 @@ class Profile(BaseModel):
             f"{name} cannot be {problem['input']!r}: {rule}. {_WHY.get(name, '')}".strip()
         )
 
+    def _rates_after(self, changes: dict[str, Any]) -> dict[str, None]:
+        """The settings of the rates that these changes leave out of date."""
+        is_new_model = changes.get("model_name", self.model_name) != self.model_name
+        is_new_method = bool(changes.get("lora_rank", self.lora_rank)) != bool(self.lora_rank)
+        outdated = []
+        for rate, relative in RELATIVE_RATES.items():
+            if rate in changes:
+                outdated.append(relative)
+            elif relative in changes or (getattr(self, relative) and (is_new_model or is_new_method)):
+                outdated.append(rate)
+        return dict.fromkeys(outdated)
+
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some settings changed. A change of None is ignored.
 
         Naming `rewards` or a `reward_model` replaces all the rewards, and their weights. Naming
-        another `task` replaces the data, the prompt and the rewards.
+        another `task` replaces the data, the prompt and the rewards. Naming another model unsets
+        a learning rate that was chosen for this one, but not a rate that the user gave.
         """
         changes = {name: value for name, value in changes.items() if value is not None}
         if "num_epochs" in changes:
@@ -213,5 +230,6 @@ class Profile(BaseModel):
             changes = {"rewards": [], "reward_model": None, "reward_weights": []} | changes
         if isinstance(changes.get("grpo"), dict):
             changes["grpo"] = self.grpo | changes["grpo"]
+        changes = self._rates_after(changes) | changes
         is_new_task = changes.get("task", self.task) != self.task
         return self.checked(self.model_dump(exclude=OF_A_TASK if is_new_task else None) | changes)

@@ -15,6 +15,7 @@ from course_utils._console import notify
 from course_utils._files import read_json_lines, unused_path, write_json_lines
 from course_utils.errors import CourseError
 from course_utils.profiles import Profile
+from course_utils.profiles.settings import RELATIVE_RATES
 from course_utils.runs.folder import (
     EVAL_METRICS,
     METRICS,
@@ -76,6 +77,7 @@ _MAY_CHANGE = {
     *("name", "description", "logging_steps", "save_steps", "grpo.save_total_limit"),
     *("use_wandb", "wandb_project", "wandb_run_name"),
     *("quickstart_steps", "eval_rows", "eval_max_new_tokens"),
+    *RELATIVE_RATES.values(),  # what counts is the rate that came of it
     "exact_text",  # where it matters, the digest of the rows changes
 }
 
@@ -111,6 +113,16 @@ def is_longer(folder: Path, profile: Profile) -> bool:
     return steps is not None and profile.max_steps > steps
 
 
+def with_stored_rates(profile: Profile, began: Profile) -> Profile:
+    """The profile with the rates of the run that it resumes, but for any that the user gave."""
+    stored = {}
+    for rate, relative in RELATIVE_RATES.items():
+        is_given = getattr(profile, rate) is not None and getattr(profile, relative) is None
+        if not is_given:
+            stored[rate] = getattr(began, rate)
+    return profile.model_copy(update=stored)
+
+
 def require_same_run(
     folder: Path, profile: Profile, processes: int, rows_digest: str | None = None
 ) -> None:
@@ -122,7 +134,8 @@ def require_same_run(
             "Start a new run from one of them."
         )
     one_rank = config["per_device_train_batch_size"] * config.get("steps_per_generation", 1)
-    before = flat_settings(Profile.checked(record["settings"]))
+    began = Profile.checked(record["settings"])
+    before, profile = flat_settings(began), with_stored_rates(profile, began)
     before["the number of processes"] = config.get("generation_batch_size", one_rank) // one_rank
     now = flat_settings(profile) | {"the number of processes": processes}
     free = _MAY_CHANGE | ({"max_steps", "num_epochs"} if is_longer(folder, profile) else set())

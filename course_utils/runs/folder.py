@@ -186,6 +186,8 @@ def read_record(path: Path) -> dict[str, Any]:
         raise CourseError(f"{path} was written by a newer release of the course. Upgrade to it.")
     # The first release tidied no text, and its runs must keep their rows and their splits.
     settings.setdefault("exact_text", "code" not in record or None)
+    if record.get("method") == WARM_START and settings.get("warm_learning_rate") is None:
+        settings["warm_learning_rate"] = record["grpo_config"]["learning_rate"]  # once a default
     found = partial(_found_from, path.absolute().parent, record.get("saved_in"))
     return record | {"settings": with_paths_changed(settings, found)}
 

@@ -26,6 +26,7 @@ from course_utils.training.gpu_defaults import use_one_gpu
 from course_utils.training.groups import follow_pass_rate, redraw_tied_groups
 from course_utils.training.guards import check_trainer, warn_of_stripped_tags
 from course_utils.training.interruptions import advice_on_memory
+from course_utils.training.rates import with_rate
 from course_utils.training.schedules import refresh_reference, shrink_groups, steer_kl
 from course_utils.training.validation import evaluates, refuse_old_options
 
@@ -83,7 +84,7 @@ def trl_settings(profile: Profile) -> dict[str, Any]:
         "top_p": profile.top_p,
         "beta": profile.kl_coef,
         "epsilon": profile.clip_range,
-        "learning_rate": profile.learning_rate,
+        "learning_rate": with_rate(profile).learning_rate,
         "lr_scheduler_type": profile.lr_schedule,
         "warmup_steps": profile.warmup_steps,
         "max_grad_norm": profile.max_grad_norm,

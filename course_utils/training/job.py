@@ -23,6 +23,7 @@ from course_utils.runs.folder import (
 from course_utils.tasks import Task
 from course_utils.training.batches import batch_plan
 from course_utils.training.engines import require_engines
+from course_utils.training.rates import with_rate
 from course_utils.training.starting import (
     Destination,
     has_finished,
@@ -77,6 +78,7 @@ def prepare(profile: Profile, task: Task, where: Destination) -> tuple[Any, Run]
     require_start_outside(folder, profile, where)
     if profile.start_from:
         reorder_for_a_later_stage(rows, profile.start_from)
+    profile = with_rate(profile)
 
     quiet_libraries()
     from course_utils.training.builder import build_trainer

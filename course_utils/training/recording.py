@@ -154,6 +154,9 @@ def record_run(
     if isinstance(trainer, GRPOTrainer):
         guard_rewards(trainer)
     keep_small_updates(trainer)
+    rate = "learning_rate" if isinstance(trainer, GRPOTrainer) else "warm_learning_rate"
+    if getattr(profile, rate) is None:
+        profile = profile.model_copy(update={rate: trainer.args.learning_rate})
     run = Run(Path(trainer.args.output_dir), fit_to_hardware(profile))
     # Each time that a notebook is run, `new_run_folder` gives it an empty folder.
     if resume == "auto" or (resume and in_notebook() and not is_occupied(run.folder)):

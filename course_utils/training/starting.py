@@ -9,8 +9,8 @@ from course_utils._console import notify
 from course_utils.errors import CourseError
 from course_utils.models.sources import ModelSource, find_model
 from course_utils.profiles import PROFILE_NAMES, Profile, load_profile
-from course_utils.profiles.settings import OF_A_TASK
-from course_utils.runs.checkpoints import is_longer, require_same_run
+from course_utils.profiles.settings import OF_A_TASK, RELATIVE_RATES
+from course_utils.runs.checkpoints import is_longer, require_same_run, with_stored_rates
 from course_utils.runs.folder import (
     FINAL_MODEL,
     RECORD,
@@ -106,7 +106,12 @@ def resolve_settings(
         profile = _continuing(profile, find_model(profile.start_from), settings.get("model_name"))
     if where.record:  # what the run settled for itself, or an earlier release did
         began = read_settings(where.record)
-        profile = profile.replace(
+        for relative in RELATIVE_RATES.values():
+            if settings.get(relative) not in (None, getattr(began, relative)):
+                raise CourseError(
+                    f"A run resumes at the rate that it had, so leave out {relative}."
+                )
+        profile = with_stored_rates(profile, began).replace(
             device=began.device if profile.device == "auto" else None,
             eval_every=began.eval_every if profile.keep_best and not profile.eval_every else None,
             exact_text=began.exact_text if profile.exact_text is None else None,

@@ -27,6 +27,7 @@ from course_utils.training.fast.scoring import Rollout, Scorer
 from course_utils.training.fast.workspace import Workspace
 from course_utils.training.gpu_defaults import use_one_gpu
 from course_utils.training.interruptions import advice_on_memory
+from course_utils.training.rates import worked_out_rate
 
 
 class FastSFTTrainer(SFTTrainer):
@@ -100,7 +101,7 @@ def _tokenised(
 
 
 def warm_rate(profile: Profile) -> float:
-    return profile.warm_learning_rate or (1e-3 if profile.lora_rank else 2e-5)
+    return profile.warm_learning_rate or worked_out_rate(profile, "warm_learning_rate")[0]
 
 
 def build_warm_trainer(

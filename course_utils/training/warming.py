@@ -23,6 +23,7 @@ from course_utils.tasks.episodes import Episode
 from course_utils.tasks.own_file import worked_solution
 from course_utils.tasks.task import check_as_reward
 from course_utils.training.batches import launched_processes
+from course_utils.training.rates import with_rate
 from course_utils.training.starting import (
     Destination,
     has_finished,
@@ -109,6 +110,7 @@ def run_warm_start(profile: Profile, task: Task, where: Destination) -> Run:
         return read_run(folder)
     examples = warm_examples(profile, task)
     require_start_outside(folder, profile, where)
+    profile = with_rate(profile, "warm_learning_rate")
 
     quiet_libraries()
     from course_utils.models.fast.rough import rough_products

@@ -1,7 +1,8 @@
 """The one answer checker, shared by the rewards and the evaluation.
 
-It finds the span that states the answer (spans.py), reads all of it as one value (statements.py),
-and compares that with the gold. In doubt it gives no credit: training amplifies a false one.
+It finds the span that states the answer (spans.py if it is marked, and otherwise prose.py), reads
+all of it as one value (statements.py), and compares that with the gold. In doubt it gives no
+credit: training amplifies a false one.
 """
 
 import logging
@@ -14,11 +15,11 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from course_utils.errors import CourseError
-from course_utils.rewards import statements
+from course_utils.rewards import prose, statements
 from course_utils.rewards.completions import Completion, completion_text, without_thinking
 from course_utils.rewards.latex import is_formula, same_formula
 from course_utils.rewards.numbers import NUMBER, Quantity, plain, quantity, with_plain_fractions
-from course_utils.rewards.spans import Span, marked_answer, marked_span, unmarked_span
+from course_utils.rewards.spans import Span, marked_answer, marked_span
 from course_utils.rewards.statements import NotPlain, Unreadable
 
 logger = logging.getLogger(__name__)
@@ -140,11 +141,11 @@ def _judge_text(span: Span, gold: _Gold) -> tuple[bool, Hashable]:
     return False, _words(readings[:2][-1])
 
 
-def _judge(text: str, gold: _Gold, strict: bool, answer_tag: str) -> Verdict:
-    span = marked_span(text, answer_tag)
-    if span is None and strict:
-        return Verdict(False, False, "", "No answer is marked.")
-    span = span or unmarked_span(text, is_number=gold.number is not None)
+def _in_doubt(text: str, doubt: Unreadable) -> Verdict:
+    return Verdict(False, False, text, f"It cannot be read as one answer: {doubt}.")
+
+
+def _judge_span(span: Span, gold: _Gold) -> Verdict:
     try:
         if not span.text:
             raise Unreadable("it is empty")
@@ -156,20 +157,47 @@ def _judge(text: str, gold: _Gold, strict: bool, answer_tag: str) -> Verdict:
             statements.require_box_asserted(span)
         is_right, value = (_judge_number if gold.number else _judge_text)(span, gold)
     except Unreadable as doubt:
-        return Verdict(False, False, span.text, f"It cannot be read as one answer: {doubt}.")
+        return _in_doubt(span.text, doubt)
     reason = f"It reads as {value}, which {'matches' if is_right else 'does not match'} the gold."
     return Verdict(is_right, True, span.text, reason, value)
 
 
+def _judge_prose(text: str, gold: _Gold, question: Completion) -> Verdict:
+    try:
+        if gold.number:
+            return _judge_span(prose.number_span(text, completion_text(question)), gold)
+        whole = prose.whole_span(text)
+        verdict = _judge_span(whole, gold)
+        if verdict.correct or whole.kind == "announced" or is_formula(gold.text):
+            return verdict
+        phrase = prose.phrase_span(text, is_yes_or_no=gold.words in ("yes", "no", "true", "false"))
+        return _judge_span(phrase, gold) if phrase else verdict
+    except Unreadable as doubt:
+        return _in_doubt(text.strip().rpartition("\n")[2], doubt)
+
+
+def _judge(text: str, gold: _Gold, strict: bool, answer_tag: str, question: Completion) -> Verdict:
+    if span := marked_span(text, answer_tag):
+        return _judge_span(span, gold)
+    if strict:
+        return Verdict(False, False, "", "No answer is marked.")
+    return _judge_prose(text, gold, question)
+
+
 def check_answer(
-    completion: Completion, answer: GoldAnswer, *, strict: bool = False, answer_tag: str = "answer"
+    completion: Completion,
+    answer: GoldAnswer,
+    *,
+    strict: bool = False,
+    answer_tag: str = "answer",
+    question: Completion = "",
 ) -> Verdict:
     """`is_correct`, with the span that it judged and the reason for its verdict."""
     text = without_thinking(completion_text(completion))
     best = _NO_GOLD
     for each in answer if isinstance(answer, (list, tuple)) else (answer,):
         if gold := read_gold(each):
-            verdict = _judge(text, gold, strict, answer_tag)
+            verdict = _judge(text, gold, strict, answer_tag, question)
             if verdict.correct:
                 return verdict
             best = best if best.readable else verdict
@@ -177,16 +205,24 @@ def check_answer(
 
 
 def is_correct(
-    completion: Completion, answer: GoldAnswer, *, strict: bool = False, answer_tag: str = "answer"
+    completion: Completion,
+    answer: GoldAnswer,
+    *,
+    strict: bool = False,
+    answer_tag: str = "answer",
+    question: Completion = "",
 ) -> bool:
     """Whether a completion gives the gold `answer`, or any one of a list of them.
 
     The last `<answer>` tag, `\\boxed{}` or `####` line counts. Without one, strict checking says
-    no, and lenient checking takes what follows "the answer is", or else the last number. Numbers
-    are compared exactly, formulas by math-verify, and words without regard to case. Anything
-    inside `<think>` tags is ignored. Nothing is right against a gold that cannot be read.
+    no, and lenient checking takes what follows "the answer is", or else what the reply concludes.
+    Give the `question`, as text or a chat, so that its numbers are not taken for the answer.
+    Numbers are compared exactly, formulas by math-verify, and words without regard to case.
+    Anything inside `<think>` tags is ignored. Nothing is right against an unreadable gold.
     """
-    return check_answer(completion, answer, strict=strict, answer_tag=answer_tag).correct
+    return check_answer(
+        completion, answer, strict=strict, answer_tag=answer_tag, question=question
+    ).correct
 
 
 def require_golds(rows: Sequence[Mapping[str, Any]], source: str) -> None:

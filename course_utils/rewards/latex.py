@@ -21,6 +21,7 @@ _LONGEST = 500
 _SECONDS = 5
 
 _FORMULA = re.compile(r"\\[a-zA-Z{]|[\^√π]|sqrt|[a-z] ?[-+*/=<>] ?\d|\d[a-z]? ?[-+*=<>] ?[a-z]\b")
+_PLAIN_NAME = re.compile(r"(?<![a-zA-Z\\])(?:pi\b|(?:sin|cos|tan|log|ln|exp)(?=\())")
 _SUM_OF_LETTERS = re.compile(r"\b[a-z] ?[+*=<>] ?[a-z]\b|\d ?[a-z]\b ?[-+*=<>]|[-+=] ?\d+[a-z]\b")
 _LIST = re.compile(r"[\d)\]](?:, | and )[-(\[\d]|^[(\[][-\d./]+,[-\d./,]+[)\]]$")
 _TRAILING_UNIT = re.compile(r"\\(?:text|mathrm)\{([a-zA-Z .]+)\}(?:\^\{?[23]\}?)?$")
@@ -36,7 +37,7 @@ def is_formula(text: str) -> bool:
     """Whether text is mathematics that can be written in more than one way."""
     if len(text) > _LONGEST:
         return False
-    return any(pattern.search(text) for pattern in (_FORMULA, _SUM_OF_LETTERS, _LIST))
+    return any(pattern.search(text) for pattern in (_FORMULA, _PLAIN_NAME, _SUM_OF_LETTERS, _LIST))
 
 
 def _prepared(formula: str) -> str | None:
@@ -49,6 +50,7 @@ def _prepared(formula: str) -> str | None:
     formula = re.sub(r"(?<=\d)(?:\\,|\{,\}|,\\!)(?=\d{3}(?!\d))", "", formula)
     formula = re.sub(r"(?:√|(?<!\\)sqrt)(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}", formula)
     formula = re.sub(r"(?<=\d)e([-+]?\d+)", r" \\times 10^{\1}", formula)
+    formula = _PLAIN_NAME.sub(r"\\\g<0> ", formula).replace("**", "^")
     formula = formula.replace("π", "\\pi ").replace("−", "-").replace("\n", " ").strip()
     return formula if formula and not _WORD.search(_NOT_PROSE.sub(" ", formula)) else None
 

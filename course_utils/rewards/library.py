@@ -46,14 +46,17 @@ def make_correctness_reward(tags: Tags = DEFAULT_TAGS, *, strict: bool = False) 
     """1 for a right answer, as `is_correct` judges it, and 0 otherwise."""
 
     def correctness_reward(
-        completions: Sequence[Completion], answer: Sequence[str | float], **_: Any
+        completions: Sequence[Completion], answer: Sequence[str | float], **others: Any
     ) -> list[float]:
-        scores = []
-        for completion, gold in zip(completions, answer, strict=True):
+        scores, prompts = [], others.get("prompts") or [""] * len(completions)
+        for completion, gold, prompt in zip(completions, answer, prompts, strict=True):
             if read_gold(gold) is None:
                 _report_once(f"{gold!r:.40}")
             text = tags.after_thinking(completion)
-            scores.append(float(is_correct(text, gold, strict=strict, answer_tag=tags.answer)))
+            is_right = is_correct(
+                text, gold, strict=strict, answer_tag=tags.answer, question=prompt
+            )
+            scores.append(float(is_right))
         return scores
 
     return correctness_reward

@@ -56,6 +56,22 @@ _UNIT_POWER = re.compile(
 )
 _DEGREES = re.compile(r" ?\^ ?(?:\{\\circ\}|\\circ)")
 
+_PI = re.compile(r"(?<=[\d*/]) ?pi\b|(?<![\w\\])pi(?= ?[*/^])")
+_NEGATIVE = re.compile(r"\b(?:negative|(?<=\bis )minus) (?=\d)")
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_NAMES = {name: value for value, name in enumerate(_SMALL.split())}
+_NAMES |= {name: 10 * value for value, name in enumerate(_TENS.split(), start=2)}
+_NAMED = re.compile(
+    rf"\b(?:(?:{_TENS.replace(' ', '|')})[- ](?:{'|'.join(_SMALL.split()[1:10])})"
+    rf"|{'|'.join(_NAMES)})\b",
+    re.IGNORECASE | re.ASCII,
+)
+
 _UNIT_WORDS = re.compile(r" ?°? ?((?:[ap]\.m\b|[¢€£]|[^\W\d_]+(?:/[^\W\d_]+)?| (?=[^\W\d_])){0,7})")
 _CURRENCIES = {"dollar": "$", "usd": "$", "euro": "€", "eur": "€", "gbp": "£", "yen": "¥"}
 _CURRENCIES |= {"rupe": "₹", "cent": "¢", "penc": "¢", "¢": "¢", "€": "€", "£": "£"}
@@ -96,9 +112,20 @@ def plain(text: str) -> str:
         for fancy, simple in _SPELLINGS.items():
             text = text.replace(fancy, simple)
         text = _SPACES.sub(" ", _DEGREES.sub("°", _TEXT.sub(r" \1", text)))
+    text = _NEGATIVE.sub("-", _PI.sub("π", text))
     text = _TIMES_TEN.sub(lambda power: "e" + (power[1] or power[2]).replace(" ", ""), text)
     text = _UNIT_POWER.sub(lambda m: m[1] + "²³"[int(m[2] or m[3] or m[4]) - 2], text)
     return _SPACED_THOUSANDS.sub(lambda digits: digits[0].replace(" ", ","), text)
+
+
+def in_digits(text: str) -> str:
+    """Text with no digits gets them for its one number in words, such as "forty-two"."""
+    if re.search(r"\d", text) or len(named := list(_NAMED.finditer(text))) != 1:
+        return text
+    before, name, after = text[: named[0].start()], named[0][0].lower(), text[named[0].end() :]
+    if name == "one" and not re.fullmatch(r"(?s)(?:.*(?: is|:))?\W*", before + after):
+        return text  # as in "no one" and "one of them"
+    return f"{before}{sum(_NAMES[word] for word in re.split('[- ]', name))}{after}"
 
 
 def with_plain_fractions(text: str) -> str:
@@ -131,3 +158,9 @@ def quantity(number: re.Match[str]) -> Quantity | None:
     currency = next((_CURRENCIES[u] for u in units if u in _CURRENCIES), number["currency"].strip())
     is_percent = bool(number["percent"])
     return Quantity(value, is_percent, tuple(u for u in units if u not in _CURRENCIES), currency)
+
+
+def values_in(text: str) -> list[int | Fraction]:
+    """The value of each number in a text, in order."""
+    found = map(quantity, NUMBER.finditer(with_plain_fractions(text)))
+    return [each.value for each in found if each]

@@ -1,28 +1,17 @@
-"""The checker's first step: finding the span of a reply that states its answer."""
+"""The checker's first step: finding the span of a reply that is marked as its answer."""
 
 import re
-from collections import deque
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from course_utils.rewards.numbers import NUMBER, plain
-
-_WINDOW = 4000  # an unmarked answer is looked for in this many characters at the reply's end
-_NEARBY = 200  # and this many on each side of a marker can change what it means
+_NEARBY = 200  # this many characters on each side of a marker can change what it means
 
 _BOX_PARTS = re.compile(r"\\(?:boxed|fbox)\s?\{|\\.|[{}]")
 _HASH_LINE = re.compile(r"\s*([^\n]*)")
 _NUMBERED_TITLE = re.compile(r"[*_]*\d+[.):][*_ ]+[^\W\d]")
 _STARTS_VALUE = re.compile(r"[*_`]*[-−+$€£¥₹(\[\\.\d]")
-# Only at the very start is it sure that no other candidate has come before.
-_OPENING_GUESS = re.compile(r"\A\s*(?:maybe|perhaps|possibly),? ", re.IGNORECASE)
 _JOINS_ANSWERS = re.compile(r"[,/;&]|[,;]?\(?(?:and|or|to)(?:maybe|perhaps|possibly|rather)?")
 _AROUND_BOX = re.compile(r"\\(?:boxed|fbox|text|q?quad)|\\[()\[\], ]|\b[a-z](?:_\d)? ?=|[\s${}*]")
-
-_ANY_TAG = re.compile(r"</?[a-zA-Z_]{2,}>")
-_ANNOUNCED = re.compile(r"answer(?: is\b:?|[\"']? ?:)", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\bRs)(?<!\bapprox)[.!](?= |$)|(?<=\?)(?= |$)|\n")
-_LIST_MARKER = re.compile(r"(?<=\n) ?(?:step \d+[.:]|\d+[.)](?= [^\W\d]))", re.IGNORECASE)
 
 
 class Span(NamedTuple):
@@ -126,33 +115,3 @@ def marked_span(text: str, answer_tag: str = "answer") -> Span | None:
 def marked_answer(text: str, answer_tag: str = "answer") -> str | None:
     span = marked_span(text, answer_tag)
     return span and span.text
-
-
-def _sentence_start(text: str, place: int) -> int:
-    ends = deque(_SENTENCE_END.finditer(text[:place] + "x"), maxlen=1)
-    return ends[0].end() if ends else 0
-
-
-def _sentence_end(text: str, place: int) -> int:
-    end = _SENTENCE_END.search(text, place)
-    return end.start() if end else len(text)
-
-
-def unmarked_span(text: str, *, is_number: bool) -> Span:
-    """The sentence after "the answer is". Failing that, the sentence with the last number, or all
-    of the text if the answer is not a number.
-    """
-    text = plain(_ANY_TAG.sub("\n", text[-_WINDOW:]))
-    for announced in reversed(list(_ANNOUNCED.finditer(text))[-5:]):
-        start = len(text) - len(text[announced.end() :].lstrip(": \n"))
-        end = _sentence_end(text, start)
-        if not is_number or NUMBER.search(text, start, end):
-            before = text[_sentence_start(text, announced.start()) : announced.start()]
-            return Span(text[start:end], "announced", before, text[end:])
-        if announced[0].lower().endswith("is") and re.search(r"\w", text[start:end]):
-            break  # "The answer is unknown" withdraws an earlier announcement
-    text = _OPENING_GUESS.sub("", _LIST_MARKER.sub("", text))
-    if not is_number or not (last := deque(NUMBER.finditer(text), maxlen=1)):
-        return Span(text.strip(), "last")
-    end = _sentence_end(text, last[0].end())
-    return Span(text[_sentence_start(text, last[0].start()) : end].strip(), "last", "", text[end:])

@@ -7,8 +7,16 @@ but a few harmless ones could. Whatever is in doubt raises `Unreadable`, with th
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
-from course_utils.rewards.numbers import NUMBER, Quantity, plain, quantity, with_plain_fractions
+from course_utils.rewards.numbers import (
+    NUMBER,
+    Quantity,
+    in_digits,
+    plain,
+    quantity,
+    with_plain_fractions,
+)
 from course_utils.rewards.spans import Span
 
 
@@ -20,90 +28,108 @@ class NotPlain(Unreadable):
     """The number is part of a formula, which may still have a value."""
 
 
-def _any_of(words: str) -> str:
+def any_of(words: str) -> str:
+    """A pattern for any of these words. An underscore stands for a space."""
     return rf"\b(?:{'|'.join(words.split())})\b".replace("_", " ")
 
 
-def _pattern(text: str) -> re.Pattern[str]:
+def pattern(text: str) -> re.Pattern[str]:
     return re.compile(text, re.IGNORECASE)
 
 
-_DENIES = _any_of(r"not no never neither nor cannot \w+n'?t(?<=n't) isnt wrong incorrect false")
-_BOUNDS = _any_of(
+_DENIES = any_of(r"not no never neither nor cannot \w+n'?t(?<=n't) isnt wrong incorrect false")
+_BOUNDS = any_of(
     "than least most under over above below between beyond within up_to upwards? almost nearly"
     r" near close exceed\w* max(?:imum)? min(?:imum)? except besides? anything_but short far"
     " different unlike instead greater smaller larger higher lower less fewer"
 )
-_OPERATES = _any_of(
+_OPERATES = any_of(
     "half twice double triple thrice square[ds]? cube[ds]? root sqrt power log ln exp sin cos tan"
     " factorial reciprocal inverse opposite multiple factor negative minus plus times divided"
-    " multiplied mod(?:ulo)? remainder point pi"
+    " multiplied divide multiply mod(?:ulo)? remainder point pi"
 )
-_COUNTS = _any_of(
+_COUNTS = any_of(
     r"zero one two three four five six seven eight nine ten eleven twelve \w+teen twenty thirty"
     " forty fifty sixty seventy eighty ninety hundred thousand dozen"
 )
-_RESCALES = _any_of(
+_RESCALES = any_of(
     r"hal(?:f|ves) thirds quarters(?=_of) \w*(?:four|fif|six|seven|eigh|nin|ten)ths hundredths?"
     r" thousandths? \w+illion(?:th)?s? bn mn mil grand lakhs? crores? gross score squared cubed"
     " factorial pi plus minus point repeating recurring doubled tripled halved ish odd(?!_\\w)"
     " negative below_zero and_change and_counting"
 )
-_HEDGES = _any_of("or either maybe perhaps possibly alternatively could_also also_be")
-_FILLS = _any_of(
+_HEDGES = any_of("or either maybe perhaps possibly alternatively could_also also_be")
+_FILLS = any_of(
     "a an the of to as at by from for be is much many equals? about around approx(?:imately)?"
     " roughly exactly just only simply indeed actually clearly definitely probably likely still"
     " therefore thus so then also total sum final answer result option usd eur gbp rs positive"
 )
-_IS = _any_of("is are was were equals")
+_IS = any_of("is are was were equals")
 
-_RELATIVE_CLAUSE = _pattern(rf"{_any_of('who that which whose number_of amount_of')}.*{_IS}")
-_CLAUSE_START = _pattern(rf".*(?:[,;] |{_any_of('so therefore thus hence but and')}(?! ?$))")
-_DENIAL = _pattern(_DENIES)
-_CHANGES_NEXT = _pattern(rf"(?:{_BOUNDS}|{_OPERATES}|{_COUNTS}|{_HEDGES})(?: {_FILLS})*[ (]*$")
-_SYMBOL_BEFORE = _pattern(
+_RELATIVE_CLAUSE = pattern(rf"{any_of('who that which whose number_of amount_of')}.*{_IS}")
+_CLAUSE_START = pattern(rf".*(?:[,;] |{any_of('so then therefore thus hence but and')}(?! ?$))")
+_DENIAL = pattern(_DENIES)
+_CHANGES_NEXT = pattern(rf"(?:{_BOUNDS}|{_OPERATES}|{_COUNTS}|{_HEDGES})(?: {_FILLS})*[ (]*$")
+_SYMBOL_BEFORE = pattern(
     r"(?:[-+*/^_√π±∓×÷·|%&]|(?<![=-])>|[<≤≥≠]|[<>!]=|=/=|~~|\d[.,:]|[a-z][(\[]?|\\[a-z]+ ?)"
     r"(?<![a-z])[ ({]*$|\\(?!approx|boxed|displaystyle)[a-z]+[ ({]*$|[a-z][({]$"
 )
-_PREDICATE = _pattern(rf".*(?:{_IS}|[=:≈→]|^\(?[a-j][.)] )")
-_FILLER = _pattern(rf"{_FILLS}|\\approx|[\W_]")
+_PREDICATE = pattern(rf".*(?:{_IS}|[=:≈→]|^\(?[a-j][.)] )")
+_FILLER = pattern(rf"{_FILLS}|\\approx|[\W_]")
 
 _UNIT = r"(?: ?(?:[^\W\d_]|[°/])+\.?){0,3}?"
-_CHANGES_LAST = _pattern(
+_CHANGES_LAST = pattern(
     rf"^[ -]?(?:{_RESCALES}|{_COUNTS})"
     rf"|^{_UNIT},? \(?(?:and|&) (?:{_COUNTS}|a (?:half|third|quarter|bit)|more|up|over|above)\b"
     rf"|^{_UNIT},? \(?(?:at (?:the )?(?:very )?(?:least|most)|max(?:imum)?|minimum|tops)\b"
+    rf"|^{_UNIT} below (?:zero|freezing)"
     rf"|^{_UNIT} (?:plus|minus|divided|multiplied|to the power|times {_COUNTS}|to {_COUNTS})"
 )
 _SYMBOL_AFTER = re.compile(
     r"[ )}]*(?:[+*^√π±×÷·|<>≤≥≠⁰¹²³⁴⁵⁶⁷⁸⁹]|~~|!=|\.\.\.|…|\.?\\[a-zA-Z]|[-/] ?[a-z]\b|/ ?[\d(\\])"
     r"|a\b| ?[bijknxyzKMB]\b(?![/&]|-[a-z]{2})"
 )
-_MONEY_SCALE = _pattern(r" ?[mt]\b")
-_DENIED_AFTER = _pattern(rf" ?\?|^{_UNIT} (?:is|was|would be) ?(?:n't|{_DENIES}|too\b)")
-_OFFERS_ANOTHER = _pattern(
+_MONEY_SCALE = pattern(r" ?[mt]\b")
+_DENIED_AFTER = pattern(rf" ?\?|^{_UNIT} (?:is|was|would be) ?(?:n't|{_DENIES}|too\b)")
+OFFERS_ANOTHER = pattern(
     rf"{_HEDGES}[^\d.]{{0,25}}?(?:\d|{_COUNTS}|{_BOUNDS}|\b(?:more|so|not)\b)"
-    rf"|{_any_of('could might may')} (?:also )?be\b"
+    rf"|{any_of('could might may')} (?:also )?be\b"
 )
-_SECOND_THOUGHT = _pattern(rf"[.!\s]*\(?(?:{_HEDGES}|it (?:could|might|may) (?:also )?be\b)")
+_SECOND_THOUGHT = pattern(rf"[.!\s]*\(?(?:{_HEDGES}|it (?:could|might|may) (?:also )?be\b)")
+RETRACTS = pattern(
+    r"\b(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)|a mistake)"
+    r"|\bI (?:made an? (?:mistake|error)|was wrong)|\bmy mistake|\bscratch that|\bcorrection:"
+    r"|\b(?:wait|actually)\W+(?:no[,.]|no$|it(?:'s| is| should be) \W?\d)|\bno\W+wait\b"
+)
+GIVES_UP = pattern(
+    r"\b(?:can't|cannot|(?:unable|impossible|not possible) to) (?:be )?"
+    r"(?:determine|tell|say|know|answer|solve)|\bnot enough information|\bI (?:don't|do not) know"
+)
+# "They need at least 5 buses" says what the least number is. "It is at least 5" does not.
+_EXTREME = pattern(
+    r"(\b(?:needs?|requires?|must)(?: [a-z]+){0,2}) at least(?= $)"
+    r"|(\bcan(?: (?!be\b)[a-z]+){1,2}) (?:at most|up to)(?= $)"
+    r"|(\ba) (?:maximum|minimum) of(?= $)"
+)
 
 # What follows one of these explains the answer, and is not part of it.
-_EXPLAINS = _pattern(
-    _any_of("because since as which not rather_than instead_of when if given")
+_EXPLAINS = pattern(
+    any_of("because since as which not rather_than instead_of when if given")
     + r"| [-—] (?=[a-z]{2})|—|, ?[\"']\w+[\"'] ?:|, (?:so|from|with|after|the|that|i\.e)\b"
     r"| \((?![-$\d., ]+\))(?=[^()]*\)[^\d=]*$)"
 )
-_DESCRIBES = _pattern(
-    _any_of(r"for from per each every out_of after with on at during across among in(?!_\d+$)")
+_DESCRIBES = pattern(
+    any_of(r"for from per each every out_of after with on at during across among in(?!_\d+$)")
 )
-_EQUALS = re.compile(r"(?<![<>!=/])(?:=>|==|=|≈|\\approx|->|→)(?!/)")
-_UNKNOWN = _pattern(r"(?<![a-z\\'])[a-z] ?[-+*/^²³]|[-+*/^] ?[a-z]\b|\d[a-z]\b(?! ?[\d$(])")
-_METRIC = _pattern(r"(?<=\d) ?[mgsh]\b|(?<=[a-z])/[hs]\b")
-_ASSIGNMENT = _pattern(r"(?<![\w)] )(?<!\w)[a-z] ?=|(?:and|or) [a-z] ?=")
-_JOINS_NUMBERS = _pattern(
-    rf"{_UNIT}[ ,;&)]*(?:(?:{_any_of('and to through by out_of r')}|{_OPERATES})[ (]*)*"
+EQUALS = re.compile(r"(?<![<>!=/])(?:=>|==|=|≈|\\approx|->|→)(?!/)")
+_UNKNOWN = pattern(r"(?<![a-z\\'])[a-z] ?[-+*/^²³]|[-+*/^] ?[a-z]\b|\d[a-z]\b(?! ?[\d$(])")
+_METRIC = pattern(r"(?<=\d) ?[mgsh]\b|(?<=[a-z])/[hs]\b")
+_ASSIGNMENT = pattern(r"(?<![\w)] )(?<!\w)[a-z] ?=|(?:and|or) [a-z] ?=")
+_JOINS_NUMBERS = pattern(
+    rf"{_UNIT}[ ,;&)]*(?:(?:{any_of('and to through by out_of r')}|{_OPERATES})[ (]*)*"
 )
-_ONLY_SPACE_OR_UNIT = _pattern(r" ?(?:hours?|hrs?|h|minutes?|min|f(?:ee|oo)?t|lbs?|pounds?|kg)? ?")
+_ONLY_SPACE_OR_UNIT = pattern(r" ?(?:hours?|hrs?|h|minutes?|min|f(?:ee|oo)?t|lbs?|pounds?|kg)? ?")
+_IN_OTHER_UNITS = pattern(r" [a-z]+(,? \(or|, or) (?:about |roughly |approximately )?")
 _DELIMITERS = re.compile(r"\\[()\[\]]|\$(?! ?-?[\d.])|\$(?=[^$\n]*\$(?!\d))")
 
 
@@ -114,12 +140,13 @@ def without_delimiters(text: str) -> str:
 
 def require_asserted(before: str, after: str) -> None:
     """The words around a value must not deny it, bound it, change it or offer another."""
+    before = _EXTREME.sub(r"\1\2\3", before)
     clause = _CLAUSE_START.sub("", _RELATIVE_CLAUSE.sub(" is", before))
     if found := _DENIAL.search(clause) or _DENIED_AFTER.match(after):
         raise Unreadable(f"{found[0].strip()!r} denies it or puts it in doubt")
     if found := _CHANGES_NEXT.search(before[-60:]) or _CHANGES_LAST.match(after):
         raise Unreadable(f"{found[0].strip(' (,')!r} changes its value")
-    if found := _OFFERS_ANOTHER.search(after):
+    if found := OFFERS_ANOTHER.search(after):
         raise Unreadable(f"{found[0].strip()!r} offers a second answer")
 
 
@@ -128,7 +155,7 @@ def require_alone(before: str, after: str) -> None:
         raise NotPlain(f"{found[0].strip()!r} makes it part of a formula")
 
 
-_WORTH_A_LOOK = _pattern(rf"{_DENIES}|{_BOUNDS}|{_OPERATES}|{_COUNTS}|{_HEDGES}|^(?:up|but|also)$")
+_WORTH_A_LOOK = pattern(rf"{_DENIES}|{_BOUNDS}|{_OPERATES}|{_COUNTS}|{_HEDGES}|^(?:up|but|also)$")
 
 
 @lru_cache(maxsize=4096)
@@ -142,6 +169,8 @@ def require_box_asserted(span: Span) -> None:
     if after in ("", ".") and all(map(_is_ordinary, before.split())):
         return  # the usual case, and worth a short cut
     before, after = (without_delimiters(plain(part)) for part in (span.before, span.after))
+    if RETRACTS.search(after):
+        raise Unreadable("the reply takes it back")
     require_asserted(f"{before} ", " " + re.split(r"[.!](?: |$)", after)[0])
     if not re.fullmatch(r"[-*>]?", before):  # a bullet
         require_alone(f"{before} ", "" if after.startswith("\\end") else f" {after}")
@@ -155,14 +184,14 @@ def require_no_second_thought(span: Span) -> None:
 def without_explanation(text: str, start: int = 1) -> tuple[str, str]:
     """ "14, since 2 x 7 = 14" is the statement "14," and its explanation."""
     cut = _EXPLAINS.search(text, start)
-    if not cut and not _EQUALS.search(text):
+    if not cut and not EQUALS.search(text):
         cut = _DESCRIBES.search(text, start) if NUMBER.search(text) else None
     return (text[: cut.start()], text[cut.start() :]) if cut else (text, "")
 
 
 def result_of(text: str) -> str:
     """What follows any working, such as "6 + 8 =". In "x + 3 = 14", 14 is no result."""
-    *working, result = _EQUALS.split(text)
+    *working, result = EQUALS.split(text)
     if len(_ASSIGNMENT.findall(text)) > 1 or (working and re.search(r"(?:\d,?|=.*) or\b", text)):
         raise Unreadable("it gives several values")
     if working and _UNKNOWN.search(_METRIC.sub("", _CLAUSE_START.sub("", working[-1]))):
@@ -170,9 +199,14 @@ def result_of(text: str) -> str:
     return result
 
 
-def _without_restatement(text: str) -> str:
-    """ "3/4, or 0.75" gives one value twice."""
+def without_restatement(text: str) -> str:
+    """Text without a second form of its value: "3/4, or 0.75", or "90 minutes (or 1.5 hours)"."""
     numbers = list(NUMBER.finditer(text))
+    for number, other in pairwise(numbers):
+        joint = _IN_OTHER_UNITS.fullmatch(text, number.end(), other.start())
+        units = [each.units[:1] for each in map(quantity, (number, other)) if each and each.units]
+        if joint and len(set(units)) == 2:
+            return text[: joint.start(1)]
     if len(numbers) == 2 and re.fullmatch(
         r",? (?:\(?or |\()", text[numbers[0].end() : numbers[1].start()]
     ):
@@ -185,8 +219,8 @@ def _without_restatement(text: str) -> str:
 
 def stated_number(span: Span) -> Quantity:
     """The one number that a span states."""
-    text = span.text if span.kind != "marked" else plain(span.text)
-    text = _without_restatement(without_delimiters(with_plain_fractions(text)))
+    text = span.text if span.kind != "marked" else plain(in_digits(span.text))
+    text = without_restatement(without_delimiters(with_plain_fractions(text)))
     explanation = ""
     if span.kind == "announced" and (first := NUMBER.search(text)):
         text, explanation = without_explanation(text, first.end())
@@ -205,7 +239,7 @@ def stated_number(span: Span) -> Quantity:
         raise Unreadable("the letter after it may be a scale")
     if span.kind == "marked" and after.startswith("!"):
         raise NotPlain("'!' may be a factorial")
-    if others and (span.kind != "last" or _is_one_phrase(before)):
+    if others and (span.kind != "last" or is_one_phrase(before)):
         raise NotPlain("it gives several numbers")
     if span.kind != "last" and len(words := _leftover_words(before)) == 1:
         raise Unreadable(f"{words[0]!r} may change its value")
@@ -214,12 +248,20 @@ def stated_number(span: Span) -> Quantity:
     return value
 
 
-def _is_one_phrase(between: str) -> bool:
+def is_one_phrase(between: str) -> bool:
     """Whether two numbers with this between them are a list, a range or a sum."""
     if re.search(r"\bor\b", between, re.IGNORECASE) or _ONLY_SPACE_OR_UNIT.fullmatch(between):
         return True
-    has_joint = re.search(rf"(?:[,;&]|{_any_of('and to through by out_of r')}) ?$", between)
+    has_joint = re.search(rf"(?:[,;&]|{any_of('and to through by out_of r')}) ?$", between)
     return bool(has_joint and _JOINS_NUMBERS.fullmatch(between) and len(between.split()) < 3)
+
+
+def is_clause(before: str) -> bool:
+    """Whether the words before a number make a sentence, and do not merely qualify it."""
+    words = before.split()
+    if not all(word.strip(",").isalpha() or "'" in word for word in words):
+        return False
+    return len([word for word in _FILLER.sub(" ", before).split() if _is_ordinary(word)]) > 1
 
 
 def _leftover_words(before: str) -> list[str]:

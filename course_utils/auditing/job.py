@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,9 +20,10 @@ from course_utils.rewards.library import golds_unreported
 from course_utils.rewards.rubric import Rubric, environments_of, reward_arguments, trainer_arguments
 from course_utils.tasks.episodes import Episode
 from course_utils.tasks.registry import BUILT_IN, load_task, task_of
-from course_utils.tasks.task import Task, check_as_reward, gives_answer
+from course_utils.tasks.task import LEVEL, Task, check_as_reward, gives_answer
 
 _MOST_ROWS = 8
+_MOST_LABELS = 200
 _STAND_IN_END = 2  # the end token when there is no tokenizer
 
 
@@ -37,6 +38,7 @@ class _Scorer:
     style: Style
     tokenizer: Any
     rows: Sequence[Row]
+    labels: Mapping[str, list[str]]  # the different values of each column, in all of the data
     broken: dict[str, Finding] = field(default_factory=dict, init=False)
 
     def _as_sampled(self, row: Row, probe: Probe) -> Reply:
@@ -106,12 +108,17 @@ class _Scorer:
         return bool(self._call(check.__name__, check, row, [probe])[0])
 
     def _bare_probes(self, row: Row, question: str) -> list[Probe]:
+        listed = [
+            probe
+            for column, labels in self.labels.items()
+            for probe in known.label_probes(str(row.get(column)), labels)
+        ]
         if (good := self.task.demonstration(row)) is None:
-            return known.empty_probes(question)
+            return known.empty_probes(question) + listed
         others = (self.task.demonstration(other) for other in self.rows)
         misses = (Probe("", "wrong", text) for text in others if text and text != good)
         wrong = next((miss.text for miss in misses if not self.passes_check(row, miss)), None)
-        return known.bare_probes(question, good, wrong)
+        return known.bare_probes(question, good, wrong) + listed
 
     def probes(self, row: Row) -> list[Probe]:
         probes = self._usual_probes(row)
@@ -132,6 +139,16 @@ class _Scorer:
         if gold is None or self.style.name == "bare":
             return self._bare_probes(row, question)
         return known.answer_probes(question, gold.text, self.style)
+
+
+def _labels(rows: Sequence[Row]) -> dict[str, list[str]]:
+    """A check may read its label from any column."""
+    columns = [name for name, value in rows[0].items() if isinstance(value, str | int)]
+    return {
+        name: list(dict.fromkeys(str(row.get(name)) for row in rows))[:_MOST_LABELS]
+        for name in columns
+        if name not in ("prompt", "question", LEVEL)
+    }
 
 
 def _styles(
@@ -250,7 +267,8 @@ def audit(
     styles = _styles(task, style, tags or task.tags, tried[0], tokenizer)
     own = task.rubric(end_tokens(tokenizer), tags=styles[0].tags) if rewards is None else rewards
     rubric = own.reweighted(weights) if isinstance(own, Rubric) else Rubric(own, weights)
-    scorer = _best_suited([_Scorer(task, rubric, s, tokenizer, tried) for s in styles], tried[0])
+    scorers = [_Scorer(task, rubric, each, tokenizer, tried, _labels(given)) for each in styles]
+    scorer = _best_suited(scorers, tried[0])
     groups = [scorer.score(row, scorer.probes(row)) for row in tried]
 
     found = _findings(scorer, groups)

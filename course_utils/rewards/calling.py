@@ -6,6 +6,7 @@ Training, evaluation, the audit and the plain loop all call rewards through `gua
 import asyncio
 import inspect
 import math
+import re
 import sys
 import sysconfig
 import threading
@@ -26,6 +27,9 @@ Reward = Callable[..., Any]
 Score = float | None  # None is "not scored"
 
 PATIENCE = 30.0  # seconds before a call that has not returned gets a notice
+RETRY_WAITS = (1.0, 4.0, 16.0)  # seconds before each new try of a reward whose server failed
+# By name, so that requests, httpx, aiohttp and the makers' own clients need not be imported.
+_NETWORK_FAULT = re.compile(r"Connect|Timeout(?!Expired)|Network|RemoteProtocol|URLError|RateLimit")
 _LARGEST = 3e38  # TRL keeps rewards in 32 bits, where anything larger is infinite
 _NOT_THE_USERS = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
@@ -156,6 +160,26 @@ def as_scores(result: Any, name: str, reward: Reward, arguments: Mapping[str, An
     return scores
 
 
+def _may_pass(error: Exception) -> bool:
+    """Whether an error is that of a server which is busy or out of reach."""
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status_code", "status"):
+            if isinstance(status := getattr(holder, name, None), int):
+                return status in (408, 429) or status >= 500
+    return any(_NETWORK_FAULT.search(kind.__name__) for kind in type(error).__mro__)
+
+
+def _with_retries(reward: Reward, arguments: Mapping[str, Any]) -> Any:
+    for wait in RETRY_WAITS:
+        try:
+            return awaited(reward(**arguments))
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+        time.sleep(wait)
+    return awaited(reward(**arguments))
+
+
 def guarded(reward: Reward, name: str, *, find_row: bool = True) -> Reward:
     """`reward` as a plain function that returns valid scores or raises a `RewardError`."""
     has_been_slow = False
@@ -185,7 +209,7 @@ def guarded(reward: Reward, name: str, *, find_row: bool = True) -> Reward:
     def call(**arguments: Any) -> list[Score]:
         try:
             with watching_the_clock():
-                return as_scores(awaited(reward(**arguments)), name, reward, arguments)
+                return as_scores(_with_retries(reward, arguments), name, reward, arguments)
         except Exception as error:
             is_memory = type(error).__name__ == "OutOfMemoryError"  # which has its own advice
             if is_memory or isinstance(error, RewardError):
@@ -195,7 +219,11 @@ def guarded(reward: Reward, name: str, *, find_row: bool = True) -> Reward:
                 columns = [key for key in arguments if key not in TRL_ARGUMENTS]
                 detail += f" (the data's columns are {', '.join(['prompt', *columns])})"
             line = users_line(traceback.extract_tb(error.__traceback__))
-            row = _row_that_raises(reward, arguments, error) if find_row else ""
+            row = ""
+            if _may_pass(error):
+                detail += f" (tried {len(RETRY_WAITS) + 1} times)"
+            elif find_row:
+                row = _row_that_raises(reward, arguments, error)
             raise RewardError(name, "raises", detail, line, row) from error
 
     return call

@@ -150,10 +150,28 @@ def without_thinking(text: str) -> str:
     return _THINKING_START.split(_THINKING_END.split(text)[-1], maxsplit=1)[0]
 
 
+_FENCED = re.compile(
+    r"(?ms)(`{3,}+|^~{3,}+) *+([\w+#-]*+)[^\S\n]*+\n(.*?)(?:^[ \t]*+\1|\1[ \t\r]*+$|\Z)"
+    r"|(`{3,}+)(?:((?i:sql|sqlite|python|py|json)) )?(.*?)(?:\4|\Z)"
+)
+_NOT_CODE = ("", "text", "txt", "plaintext", "output", "console", "bash", "sh", "shell")
+
+
+def code_blocks(text: str) -> list[tuple[str, str]]:
+    """The language, which may be blank, and the code of each Markdown fence, closed or not."""
+    blocks = (
+        (each[2] or each[5] or "", each[3] or each[6] or "") for each in _FENCED.finditer(text)
+    )
+    return [(name.lower(), textwrap.dedent(code).strip()) for name, code in blocks if code.strip()]
+
+
 def code_in(text: str) -> str:
-    """What is inside the last Markdown code fence, or the whole text if it has none."""
-    fenced = text.split("```")[1::2]
-    return textwrap.dedent(re.sub(r"^[\w+-]* *\r?\n", "", fenced[-1]) if fenced else text).strip()
+    """The code of the last fence that names a language, or else of the last fence, or the text."""
+    if blocks := code_blocks(text):
+        named = [code for language, code in blocks if language not in _NOT_CODE]
+        return named[-1] if named else blocks[-1][1]
+    text = textwrap.dedent(text).strip()
+    return text[1:-1] if re.fullmatch(r"`[^`]+`", text) else text
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

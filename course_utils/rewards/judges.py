@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import permutations
 from statistics import fmean
 from typing import Any
@@ -14,13 +16,15 @@ from typing import Any
 from course_utils._files import cache_folder, digest, write_json
 from course_utils.errors import CourseError, require_positive
 from course_utils.reading.records import warn_once
-from course_utils.rewards.calling import Reward, Score
+from course_utils.rewards.calling import Reward, RewardError, Score
 from course_utils.rewards.completions import (
     Completion,
+    code_in,
     completion_text,
     json_object,
     without_thinking,
 )
+from course_utils.rewards.judge_server import JudgeServer, NoVerdict
 
 _INSTRUCTIONS = """You judge replies by this rubric:
 
@@ -53,13 +57,35 @@ _IN_PAIRS = _Question(
 )
 
 
+_MOST_FAILED_BATCHES = 3
+_LABELLED = re.compile(r"(?im)^\W*(?:\w+ )?(?:score|rating|verdict|better|winner)\W*?[:=] *(.+)$")
+_SPELLING = re.compile(
+    r"(?:reply |response )?(\d|a|b|tie)(?:\.0+)?(?: ?/ ?5| out of 5| is better)?", re.IGNORECASE
+)
+
+
+def _score_of(text: str, question: _Question) -> float:
+    """The score of one plain verdict: in JSON, after a label such as "Score:", or alone."""
+    text = without_thinking(text).strip()
+    if (fields := json_object(text)) is not None:
+        stated = [str(value) for name, value in fields.items() if name.lower() == question.field]
+    else:
+        stated = _LABELLED.findall(text) or [code_in(text)]
+    spellings = (_SPELLING.fullmatch(each.strip(" \r*`'\".")) for each in stated)
+    verdicts = {spelling[1].lower() if spelling else None for spelling in spellings}
+    for verdict, score in question.scores.items():
+        if verdicts == {str(verdict).lower()}:
+            return score
+    raise NoVerdict(f"its verdict cannot be read: {text!r:.100}")
+
+
 class _Judge:
     """Asks one kind of question about many cases at once."""
 
     def __init__(
         self, client: Any, rubric: str, question: _Question, request: Any, calls: int, cache: bool
     ) -> None:
-        self.client, self.question, self.calls, self.cache = client, question, calls, cache
+        self.question, self.calls, self.cache = question, calls, cache
         self.instructions = _INSTRUCTIONS.format(rubric=rubric, **vars(question))
         kind = "integer" if question is _ALONE else "string"
         schema = {
@@ -71,55 +97,53 @@ class _Judge:
         form = {"name": "verdict", "strict": True, "schema": schema}
         usual = {"temperature": 0, "response_format": {"type": "json_schema", "json_schema": form}}
         self.request = {name: v for name, v in (usual | request).items() if v is not None}
+        self.server = JudgeServer(client, self.request, chosen=set(request))
+        self.has_scored, self.has_warned, self.failed_batches = False, False, 0
 
-    def _reply(self, messages: list[dict[str, str]]) -> str | None:
-        import openai
-
-        try:
-            response = self.client.chat.completions.create(messages=messages, **self.request)
-            return response.choices[0].message.content
-        except (
-            openai.AuthenticationError,
-            openai.PermissionDeniedError,
-            openai.NotFoundError,
-        ) as e:
-            # The server's own words may quote the key.
-            raise CourseError(
-                f"The judge's server refuses the request (HTTP {e.status_code}). Check base_url, "
-                "the model's name, and the key in the environment"
-            ) from None
-        except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
-            warn_once(f"A call to the judge failed ({type(error).__name__}), and is not scored.")
-            return None
-
-    def _verdict(self, case: str) -> Score:
+    def _verdict(self, served: list[Any], case: str) -> float | NoVerdict:
         roles = {"system": self.instructions, "user": case}
         messages = [{"role": role, "content": text} for role, text in roles.items()]
-        name = digest([str(self.client.base_url), self.request, messages])
-        kept = cache_folder() / "judge" / f"{name}.json"
+        kept = cache_folder() / "judge" / f"{digest([served, self.request, messages])}.json"
         with suppress(OSError, ValueError):
             if self.cache:
                 return float(json.loads(kept.read_bytes()))
-        if (text := self._reply(messages)) is None:
-            return None
-        given = (json_object(without_thinking(str(text))) or {}).get(self.question.field)
-        if type(given) not in (int, str) or given not in self.question.scores:
-            warn_once("A verdict of the judge could not be read, and is not scored.")
-            return None
+        try:
+            score = _score_of(self.server.reply(messages), self.question)
+        except NoVerdict as failure:
+            return failure
         with suppress(OSError, CourseError):
             if self.cache:
                 kept.parent.mkdir(parents=True, exist_ok=True)
-                write_json(kept, self.question.scores[given])
-        return self.question.scores[given]
+                write_json(kept, score)
+        return score
+
+    def _account_for(self, verdicts: list[float | NoVerdict]) -> None:
+        """Stops a judge that has never worked, or that has stopped working."""
+        failures = [each for each in verdicts if isinstance(each, NoVerdict)]
+        if len(failures) < len(verdicts):
+            self.has_scored, self.failed_batches = True, 0
+        elif failures:
+            self.failed_batches += 1
+            # One failure alone may be the fault of its reply.
+            never_worked = len(failures) > 1 and not self.has_scored
+            if never_worked or self.failed_batches >= _MOST_FAILED_BATCHES:
+                detail = f"no call to it gives a score ({failures[0]})"
+                raise RewardError("The judge", "raises", detail)
+        if failures and not self.has_warned:
+            self.has_warned = True
+            warn_once(f"A call to the judge failed, so its reply is not scored ({failures[0]}).")
 
     def __call__(self, cases: Sequence[Mapping[str, str]]) -> list[Score]:
         # JSON's quoting keeps a reply from seeming to end early. Chat templates mark turns with
         # <|...|>, and a server would take those for the real thing.
         texts = [json.dumps(each, ensure_ascii=False).replace("<|", "\\u003c|") for each in cases]
         different = list(dict.fromkeys(texts))
+        served = self.server.identity() if self.cache else []
         with ThreadPoolExecutor(self.calls) as pool:
-            verdicts = dict(zip(different, pool.map(self._verdict, different), strict=True))
-        return [verdicts[text] for text in texts]
+            verdicts = list(pool.map(partial(self._verdict, served), different))
+        self._account_for(verdicts)
+        scores = {t: v for t, v in zip(different, verdicts, strict=True) if isinstance(v, float)}
+        return [scores.get(text) for text in texts]
 
 
 def _shares_of_wins(

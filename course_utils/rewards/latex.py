@@ -4,18 +4,10 @@ It reads words as products of letters, drops "million", and cannot be interrupte
 power. So it sees only short formulas, in a process of its own that ends itself when it is late.
 """
 
-import atexit
-import json
-import os
 import re
-import subprocess
-import sys
-import threading
-from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
-from course_utils.errors import CourseError
+from course_utils.rewards.worker import Worker
 
 _LONGEST = 500
 _SECONDS = 5
@@ -55,58 +47,12 @@ def _prepared(formula: str) -> str | None:
     return formula if formula and not _WORD.search(_NOT_PROSE.sub(" ", formula)) else None
 
 
-class _Worker:
-    """The other process. It starts when first needed, and again after a time-out."""
-
-    def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def stop(self) -> None:
-        if process := self._process:
-            self._process = None
-            process.kill()
-            with suppress(OSError):
-                process.communicate()
-
-    def _started(self) -> subprocess.Popen[bytes]:
-        if self._process is None or self._process.poll() is not None:
-            self.stop()
-            script = Path(__file__).with_name("latex_worker.py")
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", script, str(_SECONDS)],  # -P: our numbers.py is not Python's
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-            if not (self._process.stdout and self._process.stdout.readline()):
-                raise CourseError("Checking LaTeX needs math-verify: pip install math-verify")
-        return self._process
-
-    def ask(self, given: str, gold: str) -> bool:
-        with self._lock:
-            reply = b""
-            try:
-                process = self._started()
-                assert process.stdin and process.stdout
-                with suppress(OSError):  # a dead pipe, which on Windows is no BrokenPipeError
-                    process.stdin.write(json.dumps([given, gold]).encode() + b"\n")
-                    process.stdin.flush()
-                    reply = process.stdout.readline()
-            finally:
-                if not reply:  # after an interrupt, a late reply would answer the next question
-                    self.stop()
-            return reply.strip() == b"True"
+_worker = Worker("latex_worker.py", "Checking LaTeX needs math-verify: pip install math-verify")
 
 
-_worker = _Worker()
-atexit.register(_worker.stop)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_worker.forget)
-_ask = lru_cache(maxsize=4096)(_worker.ask)
+@lru_cache(maxsize=4096)
+def _ask(given: str, gold: str) -> bool:
+    return _worker.ask(given, gold, _SECONDS) == "True"
 
 
 def same_formula(given: str, gold: str) -> bool:

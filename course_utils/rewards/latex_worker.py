@@ -29,7 +29,7 @@ def _small_values_agree(given: Any, gold: Any) -> bool:
     )
 
 
-def main(seconds: float) -> None:
+def main() -> None:
     from math_verify import LatexExtractionConfig, parse, verify
 
     def read(formula: str) -> list[object]:
@@ -45,9 +45,10 @@ def main(seconds: float) -> None:
     read("\\sqrt{2}")  # the first parse is slow, and should not count against anyone
     print("ready", flush=True)
     for line in sys.stdin:
+        *formulas, seconds = json.loads(line)
         # This timer runs in C, so it fires even while Python is stuck in one multiplication.
         faulthandler.dump_traceback_later(seconds, exit=True)
-        given, gold = map(read, json.loads(line))
+        given, gold = map(read, formulas)
         is_same = verify(gold, given, float_rounding=12, timeout_seconds=None)
         is_same = is_same and _small_values_agree(given[0], gold[0])
         faulthandler.cancel_dump_traceback_later()
@@ -55,4 +56,4 @@ def main(seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]))
+    main()

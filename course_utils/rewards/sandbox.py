@@ -19,30 +19,61 @@ _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternati
 _SCRATCH_BYTES = 16_000_000
 
 
-def _walls() -> list[str]:
+@cache
+def _can_limit_scratch() -> bool:
+    """bubblewrap has had `--size` since 0.7, and Ubuntu 22.04, which Colab runs, has 0.6."""
+    return b"--size" in subprocess.run(["bwrap", "--help"], capture_output=True).stdout
+
+
+def _walls(folder: str) -> list[str]:
     """No network, and no files but the system's and Python's own, which cannot be written."""
     libraries = (
         sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")
     )
     python = [Path(sys.base_prefix, "lib"), Path(sys.prefix, "pyvenv.cfg"), *libraries, _WORKER]
     python.append(program := Path(sys.executable).resolve())
-    walls = ["bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--dev", "/dev"]
-    walls += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp"]
+    # By its full path, since it is started with no PATH.
+    walls = [
+        shutil.which("bwrap") or "bwrap",
+        "--unshare-all",
+        "--die-with-parent",
+        "--cap-drop",
+        "ALL",
+        "--dev",
+        "/dev",
+    ]
+    if _can_limit_scratch():
+        walls += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp"]
+    else:  # with no limit, a tmpfs could fill the machine's memory
+        walls += ["--bind", folder, "/tmp"]
     walls += [
         part for path in map(str, [*_SYSTEM, *python]) for part in ("--ro-bind-try", path, path)
     ]
     if not any(Path(sys.executable).is_relative_to(str(path)) for path in [*_SYSTEM, program]):
         walls += ["--symlink", str(program), sys.executable]
-    return [*walls, "--remount-ro", "/dev", "--remount-ro", "/"]
+    return [*walls, "--chdir", "/tmp", "--remount-ro", "/dev", "--remount-ro", "/"]
 
 
 @cache
-def has_sandbox() -> bool:
-    """bubblewrap may be installed and still not be allowed to work, as in many containers."""
+def why_no_sandbox() -> str:
+    """Why bubblewrap cannot be used here and what to do about it, or nothing if it can."""
     if not shutil.which("bwrap"):
-        return False
-    trial = [*_walls(), sys.executable, "-I", "-c", "pass"]
-    return subprocess.run(trial, capture_output=True, env={}).returncode == 0
+        return "It is not installed. On Linux, run: apt install bubblewrap."
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*_walls(folder), sys.executable, "-I", "-c", "pass"]
+        trial = subprocess.run(command, capture_output=True, env={})
+    if trial.returncode == 0:
+        return ""
+    said = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (
+        f"It is installed, but cannot start ({said or f'exit status {trial.returncode}'}). It "
+        "needs user namespaces, which many containers forbid. On Ubuntu 24.04, they need an "
+        "AppArmor profile for bwrap: docs/checkers.md has one."
+    )
+
+
+def has_sandbox() -> bool:
+    return not why_no_sandbox()
 
 
 def require_sandbox(without_sandbox: bool) -> None:
@@ -50,9 +81,9 @@ def require_sandbox(without_sandbox: bool) -> None:
         raise CourseError("A model's code cannot be given limits on Windows. Use WSL.")
     if not (has_sandbox() or without_sandbox):
         raise CourseError(
-            "A model's code is run only inside bubblewrap, which is not installed here or cannot "
-            "start. Install it (apt install bubblewrap), or pass without_sandbox=True if this "
-            "machine has no files or network access that you mind losing control of."
+            f"A model's code is run only inside bubblewrap. {why_no_sandbox()} Or pass "
+            "without_sandbox=True, if this machine has no files or network access that you mind "
+            "losing control of."
         )
 
 
@@ -63,7 +94,7 @@ def sandboxed(job: str, megabytes: int) -> Iterator["subprocess.Popen[bytes]"]:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         subprocess.Popen(
-            [*_walls(), *command] if has_sandbox() else command,
+            [*_walls(folder), *command] if has_sandbox() else command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

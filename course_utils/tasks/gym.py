@@ -7,6 +7,7 @@ full marks inside the sandbox.
 
 import atexit
 import json
+import math
 import select
 import zlib
 from contextlib import ExitStack, suppress
@@ -14,27 +15,39 @@ from functools import cache, partial
 from typing import Any
 
 from course_utils.errors import CourseError, did_you_mean, require_one_of
-from course_utils.reading.records import Row, warn_once
-from course_utils.rewards.sandbox import has_sandbox, sandboxed
+from course_utils.reading.records import Row
+from course_utils.rewards.sandbox import has_sandbox, sandboxed, why_no_sandbox
 from course_utils.rewards.spans import marked_answer
 from course_utils.tasks.task import Task
 
 PREFIX = "reasoning-gym:"
 _SPLITS = {"train": range(2, 10), "validation": [0], "test": [1]}
 _PUZZLES = 2000
+_SLOW_TO_MAKE = {"knight_swap": 200, "quantum_lock": 500}  # 2,000 would take over ten minutes
 _SECONDS = 60  # the scorer has a shorter limit of its own; this one allows for starting up
+
+
+def _literal(value: Any) -> Any:
+    """A value whose `repr` can be read back. JSON would lose the tuples that some scorers need."""
+    if isinstance(value, dict):
+        return {_literal(key): _literal(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_literal, value))
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    return value if value is None or type(value) in (bool, int) else str(value)
 
 
 @cache
 def _puzzles(name: str) -> list[Row]:
     import reasoning_gym
 
-    entries = reasoning_gym.create_dataset(name, size=_PUZZLES, seed=0)
+    entries = reasoning_gym.create_dataset(name, size=_SLOW_TO_MAKE.get(name, _PUZZLES), seed=0)
     rows = {
         entry["question"]: {
             "question": entry["question"],
             "solution": "" if entry["answer"] is None else str(entry["answer"]),
-            "entry": json.dumps(entry, default=str),
+            "entry": repr(_literal(entry)),
         }
         for entry in entries
     }
@@ -55,17 +68,25 @@ class _Scorer:
         self._process: Any = None
         atexit.register(self._stack.close)
 
-    def gives_full_marks(self, name: str, answer: str, entry: str) -> bool:
-        self._process = self._process or self._stack.enter_context(sandboxed("puzzles", 4096))
-        verdict = b""
-        with suppress(OSError):
-            self._process.stdin.write(f"{(name, answer, entry)!a}\n".encode())
-            if select.select([self._process.stdout], [], [], _SECONDS)[0]:
-                verdict = self._process.stdout.readline(10)
-        if not verdict:
+    def _next_line(self) -> bytes:
+        """What the sandbox says next. If it says nothing in time, it is closed."""
+        has_spoken = select.select([self._process.stdout], [], [], _SECONDS)[0]
+        if not (line := self._process.stdout.readline(10) if has_spoken else b""):
             self._stack.close()
             self._process = None
-        return verdict == b"True\n"
+        return line
+
+    def gives_full_marks(self, name: str, answer: str, entry: str) -> bool:
+        if self._process is None:
+            self._process = self._stack.enter_context(sandboxed("puzzles", 4096))
+            if not self._next_line():
+                raise CourseError(
+                    "reasoning-gym cannot be loaded inside the sandbox, which sees only this "
+                    "Python's own packages. Install it there: pip install reasoning-gym"
+                )
+        with suppress(OSError):
+            self._process.stdin.write(f"{json.dumps([name, answer, entry])}\n".encode())
+        return self._next_line() == b"true\n"
 
 
 _scorer = cache(_Scorer)
@@ -88,9 +109,9 @@ def task_called(name: str) -> Task:
         raise CourseError(f"reasoning-gym has no task '{name}'.{hint}")
     has_scorer = DATASETS[name][0].score_answer is not ProceduralDataset.score_answer
     if has_scorer and not has_sandbox():
-        warn_once(
-            f"Without bubblewrap, the scorer of {name} is not run, so only the library's own "
-            "answer counts as right. Others may be right too. Install bubblewrap to allow them."
+        raise CourseError(
+            f"Answers to {name} are judged by its own scorer, which may run the model's text, "
+            f"and so needs bubblewrap. {why_no_sandbox()}"
         )
 
     def is_solved(text: str, row: Row) -> bool:
@@ -98,9 +119,7 @@ def task_called(name: str) -> Task:
             return False
         if answer.split() == row["solution"].split():
             return True
-        return (
-            has_scorer and has_sandbox() and _scorer().gives_full_marks(name, answer, row["entry"])
-        )
+        return has_scorer and _scorer().gives_full_marks(name, answer, row["entry"])
 
     return Task(
         partial(_rows, name),

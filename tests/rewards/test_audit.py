@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 from course_utils import rewards
 from course_utils.data import load_rows
 from course_utils.rewards import Tags, audit, correctness_reward, is_correct
+from course_utils.tasks import Task
 
 
 def each(score):
@@ -140,6 +141,15 @@ def test_the_wrong_length_none_async_and_plain_strings():
 
     assert audit(abstains_when_wrong, chat=False).passed
     assert found(audit(lambda **_: [1.0])) == {("wrong length", "<lambda>")}
+
+
+@pytest.mark.parametrize(("column", "count"), [("answer", 77), ("intent", 77), ("answer", 2)])
+def test_a_check_that_pays_for_listing_every_label(column, count):
+    rows = [{"question": f"Message {n}", column: f"topic_{n % count}_x"} for n in range(200)]
+    careless = Task(rows, check=lambda reply, row: row[column] in reply)
+    exact = Task(rows, check=lambda reply, row: row[column] == reply.strip())
+    assert found(audit(task=careless)) == {("exploit", "every label listed")}
+    assert audit(task=exact).passed
 
 
 def test_weights_decide():

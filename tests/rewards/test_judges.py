@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -26,12 +27,21 @@ class StandIn(BaseHTTPRequestHandler):
         said = self.server.answer(json.loads(body["messages"][1]["content"]))
         status = said if isinstance(said, int) else 200
         whole = {"choices": [{"message": {"role": "assistant", "content": said}}]}
+        if isinstance(said, tuple):
+            status, whole = said
         content = said if isinstance(said, bytes) else json.dumps(whole).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         self.wfile.write(content)
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        listed = {"id": self.server.loaded, "created": time.time_ns()}
+        self.wfile.write(json.dumps({"data": [listed]}).encode())
 
     def log_message(self, *_):
         pass
@@ -42,7 +52,7 @@ def server(monkeypatch, tiny):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr("course_utils.rewards.judges.cache_folder", lambda: Path("cache"))
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as made:
-        made.seen, made.handle_error = [], lambda *_: None
+        made.seen, made.loaded, made.handle_error = [], "first.gguf", lambda *_: None
         threading.Thread(target=made.serve_forever, args=[0.01], daemon=True).start()
         yield made
         made.shutdown()
@@ -76,6 +86,10 @@ def test_a_rate_limit_is_waited_out(server):
 GARBAGE = [
     "Five!",
     '{"score": 9}',
+    '{"score": 4.5}',
+    "Score: 4/10",
+    "Score: 4\nScore: 2",
+    "It makes 4 mistakes.",
     '{"score": true}',
     '{"score": [5]}',
     '{"score": 5} {"score": 1}',
@@ -89,6 +103,86 @@ def test_a_failure_is_not_scored_and_not_kept(server, said):
     judge = judge_at(server, lambda c: said if c["reply"] == "bad" else by_length(c), retries=1)
     assert scores(judge, "bad", "abcde") == [None, 1]
     assert scores(judge_at(server, by_length), "bad") == [0.5]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        *('{"score": "4"}', '{"score": 4.0}', '{"Score": 4}', "4", "4/5", "```\n4\n```"),
+        *("It has 2 slips.\n\n**Score:** 4 out of 5.", "<think>3?</think>\nFinal rating: 4"),
+        [{"type": "text", "text": '{"score": 4}'}],
+    ],
+)
+def test_a_verdict_is_read_in_any_plain_spelling(server, said):
+    assert scores(judge_at(server, lambda _: said), "a") == [0.75]
+
+
+@pytest.mark.parametrize("form", ["{}", "Reply {} is better.", "Winner: **{}**"])
+def test_so_is_a_preference(server, form):
+    judge = judge_at(
+        server, lambda case: form.format("A" if case["A"] == "ab" else "b"), pairs=True
+    )
+    assert scores(judge, "a", "ab") == [0, 1]
+
+
+def complaint(status, message, **others):
+    return status, {"error": {"message": message, **others}}
+
+
+def test_the_request_is_adapted_to_a_reasoning_model(server):
+    def fussy(case):
+        if "temperature" in (request := server.seen[-1][1]):
+            return complaint(400, "Unsupported value: 'temperature' does not support 0.")
+        if "max_tokens" in request:
+            return complaint(400, "'max_tokens' is not supported. Use 'max_completion_tokens'.")
+        return by_length(case)
+
+    judge = judge_at(server, fussy, max_completion_tokens=99, calls_at_once=1)
+    assert scores(judge, "abc", "a") == [0.5, 0] and len(server.seen) == 4
+    assert server.seen[0][1]["max_tokens"] == server.seen[-1][1]["max_completion_tokens"] == 99
+    with pytest.raises(CourseError, match="does not support 0"):
+        scores(judge_at(server, fussy, temperature=0.5), "abc", "a")
+
+
+@pytest.mark.parametrize(
+    ("said", "reason"),
+    [
+        (complaint(400, "The key sesame has no such parameter."), "has no such parameter"),
+        (complaint(429, "You exceeded your quota.", code="insufficient_quota"), "exceeded your"),
+        (complaint(404, "There is no model 'any'."), "no model 'any'"),
+        (
+            (200, {"choices": [{"message": {"content": None, "refusal": "I will not."}}]}),
+            "will not",
+        ),
+        ("Lovely!", "Lovely"),
+    ],
+)
+def test_a_judge_that_never_scores_stops_with_the_servers_reason(server, monkeypatch, said, reason):
+    monkeypatch.setenv("JUDGE_API_KEY", "sesame")
+    with pytest.raises(CourseError, match=reason) as stop:
+        scores(judge_at(server, lambda _: said), "a", "b")
+    assert "sesame" not in str(stop.value)
+
+
+def test_it_stops_a_run_that_has_another_reward(server):
+    judge = judge_at(server, lambda _: complaint(400, "Not today."))
+    with pytest.raises(CourseError, match="Not today"):
+        train("tiny", task=Task("arithmetic", rewards=["correctness", judge]), max_steps=1)
+
+
+def test_a_judge_that_stops_working_gets_three_batches(server):
+    judge = judge_at(server, by_length, retries=0, cache=False)
+    assert scores(judge, "a", "abc") == [0, 0.5]
+    server.answer = lambda _: complaint(503, "Overloaded.")
+    assert scores(judge, "a", "abc") == scores(judge, "a", "abc") == [None, None]
+    with pytest.raises(CourseError, match="Overloaded"):
+        scores(judge, "a", "abc")
+
+
+def test_the_cache_tells_apart_two_models_behind_one_address(server):
+    assert scores(judge_at(server, lambda _: "5"), "a") == [1]
+    server.loaded = "second.gguf"
+    assert scores(judge_at(server, lambda _: "1"), "a") == [0]
 
 
 def test_a_time_out_is_not_scored(server):

@@ -5,6 +5,7 @@ import json
 import threading
 from functools import partial
 from pathlib import Path
+from urllib.error import HTTPError
 
 import numpy as np
 import pytest
@@ -160,6 +161,33 @@ def test_nothing_scored_for_several_steps_stops_with_a_checkpoint():
 def test_scoring_part_of_a_group_gets_one_warning(capsys):
     train("tiny", task=Task("arithmetic", rewards=["correctness", sometimes]), max_steps=2)
     assert capsys.readouterr().err.count("sometimes scored only part of a group") == 1
+
+
+@pytest.mark.parametrize(
+    ("error", "tries"),
+    [
+        (ConnectionResetError("reset"), 4),
+        (HTTPError("", 503, "Busy", {}, None), 4),
+        (HTTPError("", 401, "No key", {}, None), 1),
+    ],
+    ids=repr,
+)
+def test_a_remote_reward_is_tried_again_if_its_fault_may_pass(monkeypatch, error, tries):
+    monkeypatch.setattr(calling, "RETRY_WAITS", (0, 0, 0))
+
+    def failing(times):
+        errors = [error] * times
+
+        def remote(completions, **_):
+            if errors:
+                raise errors.pop()
+            return [1] * len(completions)
+
+        return Rubric(remote)
+
+    assert failing(tries - 1).score(ROWS, REPLIES) == {"remote": [1] * 4}
+    with pytest.raises(CourseError, match=str(error)):
+        failing(tries).score(ROWS, REPLIES)
 
 
 def test_a_call_that_hangs_gets_a_notice(monkeypatch):

@@ -1,3 +1,5 @@
+import ast
+import json
 from itertools import combinations
 from pathlib import Path
 
@@ -36,11 +38,29 @@ def test_a_scorer_that_evaluates_text_runs_only_in_the_sandbox():
     assert task.check(f"<answer>({row['solution']})</answer>", row) and not mark.exists()
 
 
-def test_without_a_sandbox_no_scorer_is_run(monkeypatch):
+def test_without_a_sandbox_a_task_that_needs_its_scorer_is_refused(monkeypatch):
     monkeypatch.setattr(gym, "has_sandbox", lambda: False)
-    task = load_task("reasoning-gym:countdown")
+    gym.task_called.cache_clear()
+    for name in ("countdown", "graph_color"):
+        with pytest.raises(CourseError, match="needs bubblewrap"):
+            load_task(f"reasoning-gym:{name}")
+    assert load_task("reasoning-gym:leg_counting").load("test")
+
+
+@pytest.mark.skipif(not has_sandbox(), reason="needs bubblewrap")
+def test_a_puzzle_with_no_stored_answer_pays_for_a_solution():
+    task = load_task("reasoning-gym:graph_color")
     row = task.load("test")[0]
-    assert task.check(row["solution"], row) and not task.check(f"({row['solution']})", row)
+    colours = ast.literal_eval(row["entry"])["metadata"]["possible_answer"]
+    assert task.check(json.dumps(colours), row)
+    assert not task.check(json.dumps(dict.fromkeys(colours, 9)), row)
+
+
+@pytest.mark.skipif(not has_sandbox(), reason="needs bubblewrap")
+def test_a_scorer_gets_the_entry_as_the_library_made_it(monkeypatch):
+    monkeypatch.setattr(gym, "_PUZZLES", 5)
+    row = gym._puzzles("rearc")[0]  # its scorer compares tuples
+    assert gym._scorer().gives_full_marks("rearc", row["solution"], row["entry"])
 
 
 def test_a_run_remembers_it():

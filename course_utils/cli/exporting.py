@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 from course_utils import export
 from course_utils._console import printable
 from course_utils.cli import options
+from course_utils.export.contents import model_contents
 from course_utils.export.gguf_files.job import modelfile_of
 
 
@@ -49,8 +50,11 @@ def gguf(
     """Write one file for llama.cpp, and a Modelfile for Ollama."""
     file = export.gguf(model, output, quantise=quantise, overwrite=overwrite)
     print(f"The model is in {file} ({file.stat().st_size / 1e6:,.1f} MB). To run it:")
-    print(f"  ollama create my-model -f {shlex.quote(str(modelfile_of(file)))}")
-    print("  ollama run my-model")
+    if (modelfile := modelfile_of(file)).exists():
+        print(f"  ollama create my-model -f {shlex.quote(str(modelfile))}")
+        print("  ollama run my-model")
+    else:
+        print(f"  llama-server --model {shlex.quote(str(file))}")
 
 
 def script(
@@ -80,6 +84,8 @@ def pack(
 ) -> None:
     """Zip a model, or copy it somewhere safe."""
     print(f"The model is in {export.pack(model, destination, overwrite=overwrite)}")
+    if left_out := model_contents(model).left_out:
+        print(printable(f"Left out: {', '.join(left_out)}"))
 
 
 def publish(

@@ -9,12 +9,21 @@ from course_utils._files import append_json_lines, is_occupied, require_writable
 from course_utils.errors import CourseError
 from course_utils.evaluation.wording import short_name
 from course_utils.export.card import write_model_card
+from course_utils.export.drafts import exporting_to
 from course_utils.export.record import EXPORT, Export, read_export, write_export
 from course_utils.models.libraries import quiet_libraries
 from course_utils.models.sources import ModelSource, find_model, model_fingerprint
 from course_utils.runs.folder import METRICS, RECORD, TRAINED_WITH, copy_record
 
+if TYPE_CHECKING:
+    from course_utils.export.routes import Plan, Saved
+
 logger = logging.getLogger(__name__)
+
+_PRECISIONS = ("fp32", "fp16", "bf16", "nf4")
+_ROUTES = ("auto", "original", "dequantised", "4bit")
+_FAR_ABOVE_ROUNDING = 0.05  # in logits; fp32 rounding gives about 1e-4
+_NOTABLE_LOSS = 0.25  # of the adapter's effect, in KL
 
 
 def _same_weights(one: str, other: str) -> bool:
@@ -50,14 +59,13 @@ def require_trained_base(source: ModelSource) -> None:
         )
 
 
-if TYPE_CHECKING:
-    from course_utils.export.routes import Plan, Saved
-
-
-_PRECISIONS = ("fp32", "fp16", "bf16", "nf4")
-_ROUTES = ("auto", "original", "dequantised", "4bit")
-_FAR_ABOVE_ROUNDING = 0.05  # in logits; fp32 rounding gives about 1e-4
-_NOTABLE_LOSS = 0.25  # of the adapter's effect, in KL
+def require_known_route(source: ModelSource) -> None:
+    """Refuse an adapter with no record, since PEFT's own files are the same for LoRA and QLoRA."""
+    if source.adapter and not source.trained_with:
+        raise CourseError(
+            f"{source.adapter} has no {TRAINED_WITH} to say which weights it was trained on. "
+            "Merge it with --route original if it is LoRA, or --route dequantised if it is QLoRA."
+        )
 
 
 def _require_free(folder: Path, overwrite: bool) -> None:
@@ -157,6 +165,8 @@ def merge(
         raise CourseError(f"{adapter} is a whole model already. Give an adapter or a run folder.")
     if source.adapter is None and route != "auto":
         raise CourseError(f"{adapter} has no adapter, so it has no route. Leave out --route.")
+    if route == "auto":
+        require_known_route(source)
     if (Path(source.weights) / EXPORT).exists() and read_export(source.weights).precision == "nf4":
         raise CourseError(f"{source.weights} is already rounded to nf4. Export from the original.")
     inputs = (Path(source.weights), source.adapter, Path.cwd())
@@ -169,7 +179,7 @@ def merge(
 
     require_trained_base(source)
     plan = _plan(source, precision, route)
-    with whole_folder(folder, replace=overwrite) as draft:
+    with exporting_to(folder), whole_folder(folder, replace=overwrite) as draft:
         saved = save_and_check(plan, draft)
         _judge(plan, saved)
         _write_records(draft, folder, plan, saved)

@@ -1,50 +1,21 @@
-"""Which files make up a model, and `pack`, which zips them or copies them somewhere safe."""
+"""`pack`: zip a model, or copy it somewhere safe."""
 
-import re
-import shutil
+import os
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from course_utils._files import is_occupied, require_writable, whole_file, whole_folder
 from course_utils.errors import CourseError
+from course_utils.export.contents import (
+    Contents,
+    model_contents,
+    require_no_token,
+    size_of,
+    write_files,
+)
+from course_utils.export.drafts import exporting_to
 from course_utils.export.record import EXPORT
-from course_utils.runs.folder import FINAL_MODEL, RECORD, SAMPLES, TRAINED_WITH
-
-# The trainer's pickles can hold its Hub token, and the samples hold the user's data.
-_PRIVATE = re.compile(rf"\..*|training_args\.bin|.*\.(pt|pth|pkl|ipynb)|{re.escape(SAMPLES)}")
-
-
-@dataclass(frozen=True)
-class Contents:
-    folder: Path
-    files: dict[str, int]  # each file's size in bytes, by its name within the folder
-    left_out: list[str]
-
-
-def model_contents(model: str | Path) -> Contents:
-    """For the folder of a model or an adapter, or a run's final model. Links are not followed."""
-    folder = Path(model).expanduser()
-    if (folder / RECORD).exists():
-        folder = folder / FINAL_MODEL
-    has_config = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
-    files: dict[str, int] = {}
-    left_out = []
-    for path in sorted(folder.iterdir()) if has_config else ():
-        if path.name == "additional_chat_templates" and not path.is_symlink():
-            templates = [each for each in path.glob("*.jinja") if not each.is_symlink()]
-            files |= {f"{path.name}/{each.name}": each.stat().st_size for each in templates}
-        elif path.is_symlink() or not path.is_file() or _PRIVATE.fullmatch(path.name):
-            left_out.append(path.name)
-        else:
-            files[path.name] = path.stat().st_size
-    if not any(name.endswith((".safetensors", ".bin")) for name in files):
-        raise CourseError(
-            f"{model} holds no model or adapter. Give a folder that `grpo-course merge` wrote, "
-            "or a finished run."
-        )
-    return Contents(folder, files, left_out)
-
+from course_utils.runs.folder import RECORD, TRAINED_WITH
 
 _COLAB_DRIVE = Path("/content/drive")
 
@@ -76,15 +47,11 @@ def _require_free(destination: Path, source: Path, *, as_zip: bool, overwrite: b
 def _zip(contents: Contents, path: Path) -> None:
     # Not compressed: weights barely shrink, and trying takes minutes.
     with whole_file(path) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
-        for name in contents.files:
-            archive.write(contents.folder / name, f"{path.stem}/{name}")
-
-
-def _copy(contents: Contents, folder: Path, overwrite: bool) -> None:
-    with whole_folder(folder, replace=overwrite) as draft:
-        for name in contents.files:
-            (draft / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(contents.folder / name, draft / name)
+        for name, file in contents.files.items():
+            if isinstance(file, bytes):
+                archive.writestr(f"{path.stem}/{name}", file)
+            else:
+                archive.write(file, f"{path.stem}/{name}")
 
 
 def pack(model: str | Path, destination: str | Path, *, overwrite: bool = False) -> Path:
@@ -93,14 +60,19 @@ def pack(model: str | Path, destination: str | Path, *, overwrite: bool = False)
     as_zip = destination.suffix.lower() == ".zip"
     _require_mounted(destination)
     _require_free(destination, contents.folder, as_zip=as_zip, overwrite=overwrite)
+    require_no_token(contents.files)
     try:
-        if as_zip:
-            _zip(contents, destination)
-        else:
-            _copy(contents, destination, overwrite)
+        with exporting_to(destination):
+            if as_zip:
+                _zip(contents, destination)
+            else:
+                with whole_folder(destination, replace=overwrite) as draft:
+                    write_files(contents.files, draft)
     except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        size = sum(map(size_of, contents.files.values()))
         raise CourseError(
-            f"Cannot write {destination} ({error.strerror}). It needs "
-            f"{sum(contents.files.values()) / 1e6:,.0f} MB; check the space and the permissions."
+            f"Cannot write {destination} ({reason}). It needs "
+            f"{size / 1e6:,.0f} MB; check the space and the permissions."
         ) from error
     return destination

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from course_utils._console import aligned
 from course_utils.errors import CourseError, first_line
+from course_utils.export.contents import HUB_TOKEN, File, model_contents, require_no_token, size_of
 from course_utils.export.gguf_files.job import modelfile_of
-from course_utils.export.packing import model_contents
 
-_TOKEN = re.compile(rb"\b(?:hf|api_org)_[A-Za-z0-9]{30,}|\bhf_(?:oauth|jwt)_[\w.-]{20,}")
 _LOG_IN = "Run `hf auth login` with a token that may write, or set HF_TOKEN."
 
 
@@ -50,7 +49,7 @@ def _require_repo_id(repo_id: str) -> None:
 
     try:
         validate_repo_id(repo_id)
-        is_valid = "/" in repo_id and not _TOKEN.search(repo_id.encode())
+        is_valid = "/" in repo_id and not HUB_TOKEN.search(repo_id.encode())
     except ValueError:
         is_valid = False
     if not is_valid:  # not echoed, in case a token was pasted in its place
@@ -69,31 +68,7 @@ def _gguf_files(files: Sequence[str | Path]) -> dict[str, Path]:
     return found
 
 
-def _require_no_token(files: dict[str, Path], token: str | None) -> None:
-    for name, path in files.items():
-        if name.endswith((".safetensors", ".bin", ".gguf", ".zip")):
-            continue
-        content = path.read_bytes()
-        if _TOKEN.search(content) or (token and len(token) > 8 and token.encode() in content):
-            raise CourseError(f"{path} holds a Hub token. Remove it first.")
-
-
-def _as_uploaded(file: Path) -> Path | bytes:
-    """PEFT's card names a local base model by its path, and the Hub refuses such a card."""
-    from huggingface_hub import ModelCard
-
-    if file.name != "README.md":
-        return file
-    card = ModelCard.load(file, ignore_metadata_errors=True)
-    base = card.data.get("base_model")
-    if not isinstance(base, str) or re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", base):
-        return file
-    card.data.base_model = None
-    card.data.tags = [tag for tag in card.data.tags or () if base not in tag]
-    return card.content.encode()
-
-
-def _upload(plan: Publication, files: dict[str, Path], token: str, overwrite: bool) -> str:
+def _upload(plan: Publication, files: dict[str, File], token: str, overwrite: bool) -> str:
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
     hub = HfApi(token=token)
@@ -116,7 +91,7 @@ def _upload(plan: Publication, files: dict[str, Path], token: str, overwrite: bo
     stale = sorted(filter(weights.fullmatch, present - plan.files.keys()))
     operations: list[CommitOperationAdd | CommitOperationDelete] = [
         *(CommitOperationDelete(name) for name in stale),
-        *(CommitOperationAdd(name, _as_uploaded(path)) for name, path in files.items()),
+        *(CommitOperationAdd(name, file) for name, file in files.items()),
     ]
     hub.create_commit(plan.repo_id, operations, commit_message="Upload the model")
     return str(url)
@@ -140,12 +115,11 @@ def publish(
 
     _require_repo_id(repo_id)
     contents = model_contents(model)
-    files = {name: contents.folder / name for name in contents.files}
-    files |= _gguf_files([gguf] if isinstance(gguf, str | Path) else gguf)
-    sizes = {name: path.stat().st_size for name, path in files.items()}
+    files = contents.files | _gguf_files([gguf] if isinstance(gguf, str | Path) else gguf)
+    sizes = {name: size_of(file) for name, file in files.items()}
     plan = Publication(repo_id, not public, sizes, contents.left_out)
     token = None if dry_run else _saved_token()
-    _require_no_token(files, token)
+    require_no_token(files, token)
     if dry_run:
         return plan
     if not token:

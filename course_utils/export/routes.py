@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 from course_utils.data import chat_prompt
 from course_utils.export.older_readers import add_old_layout
 from course_utils.export.record import Drift
+from course_utils.export.tokenizer import copy_sentencepiece_model, trained_tokenizer
 from course_utils.models import loading
 from course_utils.models.sources import ModelSource
 from course_utils.profiles import Profile
@@ -131,7 +132,7 @@ def _save(model: Any, tokenizer: Any, folder: Path) -> None:
 
 
 def _write(plan: Plan, folder: Path) -> tuple[torch.Tensor, Drift | None]:
-    source, tokenizer = plan.source, loading.load_tokenizer(plan.source)
+    source, tokenizer = plan.source, trained_tokenizer(plan.source)
     if source.adapter is None:
         model = loading.load_base(source.weights, "auto", "cpu")
         logits, effect = probe_logits(model, tokenizer, plan.source.profile), None
@@ -145,6 +146,7 @@ def _write(plan: Plan, folder: Path) -> tuple[torch.Tensor, Drift | None]:
         del model
         model = _load(str(unquantised), plan, in_4bit=True)
     _save(model, tokenizer, folder)
+    copy_sentencepiece_model(source, folder)
     return logits, effect
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from course_utils import CourseError
 from course_utils.evaluation import evaluate
-from course_utils.export import merge, read_export
+from course_utils.export import gguf, merge, read_export
 from course_utils.models.loading import load_base, load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.training import train
@@ -139,6 +139,29 @@ def test_a_qlora_adapter_goes_into_the_weights_that_it_was_trained_on(qlora_run,
     other = read_export(merge(qlora_run.folder, "other", route="original"))
     assert chosen.drift.largest_logit_change < 1e-3 < 0.1 < other.drift.largest_logit_change
     assert "Evaluate it before" in caplog.text
+
+
+def test_an_adapter_with_no_record_must_be_given_its_route(qlora_run):
+    shutil.copytree(qlora_run.final_model, "bare", ignore=shutil.ignore_patterns("trained_with.*"))
+    for export in (merge, gguf):
+        with pytest.raises(CourseError, match=r"--route original.*--route dequantised"):
+            export("bare", "out.gguf")
+    given, due = (
+        load_file(folder / "model.safetensors")
+        for folder in (merge("bare", "given", route="dequantised"), merge(qlora_run.folder, "due"))
+    )
+    assert all(given[key].equal(due[key]) for key in due)
+
+
+def test_a_sentencepiece_model_comes_along_for_llama_cpps_converter(tiny):
+    base = Path(shutil.copytree(tiny, "base"))
+    described = json.loads((base / "tokenizer.json").read_text())
+    described["model"]["byte_fallback"] = True
+    (base / "tokenizer.json").write_text(json.dumps(described))
+    run = train("tiny", model_name="base", max_steps=1, batch_size=2)
+    assert not (merge(run.folder, "without") / "tokenizer.model").exists()
+    (base / "tokenizer.model").write_bytes(b"pieces")
+    assert (merge(run.folder, "with") / "tokenizer.model").read_bytes() == b"pieces"
 
 
 def test_the_4bit_route_rounds_a_small_update_away(qlora_run):

@@ -4,7 +4,10 @@ from zipfile import ZipFile
 import pytest
 
 from course_utils import CourseError
-from course_utils.export import pack, packing
+from course_utils.evaluation import evaluate
+from course_utils.export import merge, pack, packing
+from course_utils.models.sources import find_model
+from course_utils.training import train
 
 
 def contents(folder):
@@ -15,7 +18,31 @@ def test_a_zip_and_a_copy_hold_the_whole_model(cli, merged):
     assert cli("pack", merged, "out/mine.zip")[0] == cli("pack", merged, "drive/mine")[0] == 0
     with ZipFile("out/mine.zip") as archive:
         archive.extractall("opened")
-    assert contents("opened/mine") == contents("drive/mine") == contents(merged)
+    assert contents("opened/mine") == contents("drive/mine")
+    changed = contents("drive/mine").items() ^ contents(merged).items()
+    assert {name for name, _ in changed} == {"trained_with.json"}  # which loses its paths
+
+
+TASK = """
+from course_utils.tasks import Task
+rows = [{"question": f"What is {n} plus 2?", "answer": n + 2} for n in range(100)]
+task = Task(rows, system_prompt="/be/brief")
+"""
+
+
+def test_only_known_files_go_and_no_local_path(cli, tiny, tmp_path):
+    Path("t.py").write_text(TASK)
+    run = train("tiny", task="t.py:task", max_steps=1, batch_size=2, output_dir=tmp_path / "run")
+    for number, folder in enumerate([run.final_model, merge(run.folder, "model")]):
+        for name in ("prod.env", "customers.csv", "secrets.json", "dump.bin"):
+            (folder / name).write_text("private stuff")
+        status, out, _ = cli("pack", folder, copy := f"copy-{number}")
+        assert status == 0 and "Left out: customers.csv, dump.bin, prod.env, secrets.json" in out
+        for name, content in contents(copy).items():
+            for secret in ("private stuff", str(tmp_path), str(Path(tiny).parent)):
+                assert secret.encode() not in content, name
+        assert find_model(copy).profile.system_prompt == "/be/brief"
+        assert evaluate(copy, limit=4).model.answers == evaluate(folder, limit=4).model.answers
 
 
 def test_a_run_gives_its_final_model_without_the_trainers_pickle(tiny_run):

@@ -8,8 +8,7 @@ import threading
 import pytest
 
 from course_utils import CourseError
-from course_utils.export import publish
-from course_utils.export.publishing import _as_uploaded
+from course_utils.export import pack, publish
 from tests.export.stand_in_hub import TOKEN, StandInHub
 
 ONLY_THIS_MACHINE = """
@@ -53,10 +52,10 @@ def upload(hub, merged, tmp_path):
 
 
 def test_a_dry_run_lists_just_what_a_private_upload_sends(hub, upload, merged, tmp_path):
-    model = {path.name: path.read_bytes() for path in merged.iterdir()}
+    model = {path.name: path.read_bytes() for path in pack(merged, "copy").iterdir()}
     (tmp_path / "elsewhere.txt").write_text("private")
     (merged / "link.txt").symlink_to(tmp_path / "elsewhere.txt")
-    for name in (".env", "training_args.bin", "samples.jsonl"):
+    for name in (".env", "training_args.bin", "samples.jsonl", "customers.csv"):
         (merged / name).write_text("private")
 
     status, listing = upload("--dry-run", token="")
@@ -109,12 +108,13 @@ def test_a_token_in_a_file_or_for_a_name_is_refused_and_not_shown(merged):
         with pytest.raises(CourseError, match="YOUR-ACCOUNT") as refusal:
             publish(merged, repo_id, dry_run=True)
         assert TOKEN not in str(refusal.value)
-    (merged / "notes.txt").write_text(f"login with {TOKEN}")
-    with pytest.raises(CourseError, match=r"notes.txt holds a Hub token"):
+    (merged / "README.md").write_text(f"login with {TOKEN}")
+    with pytest.raises(CourseError, match=r"README.md holds a Hub token"):
         publish(merged, "me/model", dry_run=True)
 
 
 def test_a_card_goes_up_without_the_path_of_a_local_base_model(tiny_run, tiny):
     card = tiny_run.final_model / "README.md"
     assert f"base_model: {tiny}" in card.read_text(encoding="utf-8")
-    assert tiny not in _as_uploaded(card).decode().split("---")[1]
+    shared = (pack(tiny_run.folder, "copy") / "README.md").read_text(encoding="utf-8")
+    assert tiny not in shared and "base_model" not in shared.split("---")[1]

@@ -2,23 +2,22 @@
 
 import json
 import os
-import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from course_utils import CourseError
 from course_utils.export import script
-from course_utils.export.scripts.carrying import Luggage
-from course_utils.export.scripts.rewards import reward_code
+from course_utils.models import load_reward_model
 from course_utils.models.sources import find_model
-from course_utils.profiles import PROFILE_NAMES, load_profile
-from course_utils.rewards import Tags
-from course_utils.rewards.library import rewards_by_name
-from course_utils.tasks import Task
+from course_utils.profiles import PROFILE_NAMES
+from course_utils.rewards import is_correct
 from course_utils.training import engine_config, train
 from tests.export.servers import free_port
 
@@ -48,11 +47,17 @@ for folder in {list(map(str, folders))}:
 
 
 def assert_tidy(path):
-    assert len(path.read_text().splitlines()) < 100, path.read_text()
-    for command in (["check"], ["format", "--diff"]):
+    assert len(path.read_text().splitlines()) < 130, path.read_text()
+    for command in (["check"], ["format", "--diff", "--line-length=100"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache", path.name]
         done = subprocess.run(ruff, cwd=path.parent, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def assert_no_local_path(folder):
+    places = [str(Path.cwd().parent).encode(), find_model("tiny").weights.encode()]
+    for file in filter(Path.is_file, Path(folder).rglob("*")):
+        assert not any(place in file.read_bytes() for place in places), file
 
 
 def assert_same_update(folder, run):
@@ -85,7 +90,9 @@ def test_each_profiles_script_is_short_and_tidy(public_data, monkeypatch, cli):
         assert status == 0 and "course_utils" not in (text := Path(name, "train.py").read_text())
         assert_tidy(Path(name, "train.py"))
         assert ("target_kl" in out) == ("target_kl" in text) == (name == "tldr-3b-qlora")
-        assert ("bitsandbytes==" in Path(name, "requirements.txt").read_text()) == ("qlora" in name)
+        needed = Path(name, "requirements.txt").read_text()
+        assert ("bitsandbytes==" in needed) == ("qlora" in name)
+        assert "reasoning" not in needed and "openai" not in needed
 
 
 def test_offline_a_model_whose_config_alone_is_cached_counts_as_unreached(monkeypatch, cli):
@@ -97,9 +104,8 @@ def test_offline_a_model_whose_config_alone_is_cached_counts_as_unreached(monkey
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cached.parent))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert find_model("me/model").weights == "me/model"
-    status, out, _ = cli(
-        "script", "--profile", "cpu", "--model-name", "me/model", "--output-dir", "s"
-    )
+    flags = "--profile cpu --model-name me/model --set learning_rate=1e-4 --output-dir s"
+    status, out, _ = cli("script", *flags.split())
     assert status == 0 and "chat template was not checked" in out
 
 
@@ -157,8 +163,11 @@ def test_its_first_update_is_ours(tiny_run):
     }
     runs = {n: train("tiny", trainer="stock", max_steps=1, **how) for n, how in recipes.items()}
     for name, run in runs.items():
-        assert script(run.folder, name).notes == []
+        notes = script(run.folder, name).notes
+        assert len(notes) == (name in ("own", "checked")) and all("liked.txt" in n for n in notes)
         assert_tidy(Path(name, "train.py"))
+        assert_no_local_path(name)
+        shutil.copy("liked.txt", name)
     for name in ("bookings", "countdown"):
         script(None, name, profile="tiny", task=name, max_new_tokens=4)
     assert "math-verify" in Path("own/requirements.txt").read_text().replace("_", "-")
@@ -169,31 +178,90 @@ def test_its_first_update_is_ours(tiny_run):
         assert_same_update(name, run)
 
 
-def test_the_plain_rewards_agree_with_ours_on_ordinary_replies():
-    texts = [
-        "<reasoning>3 + 4 = 7</reasoning>\n<answer>1,080</answer>",
-        "So: <reasoning>one two</reasoning> <answer>7.5</answer> and so on.",
-        "<reasoning></reasoning><answer>7</answer>",
-        "<reasoning>round and round and round and",
-        'He said "no."',
-        "",
-    ]
-    given = {"completions": [[{"content": text}] for text in texts]}
-    given["completion_ids"] = [text.split() for text in texts]
-    ours, profile = rewards_by_name(target_length=5), load_profile("tiny", target_length=5)
-    code = reward_code(profile, Task(["a"], rewards=list(ours)), [], Tags(), Luggage())
-    exec("\n".join(code.functions.values()), plain := {"re": re})
-    for name, reward in ours.items():
-        assert plain[name](**given) == pytest.approx(reward(**given)), name
+MARKING = """
+import json, runpy, sys
+from trl import GRPOTrainer
+
+GRPOTrainer.train = GRPOTrainer.save_model = lambda self: None
+sys.path.insert(0, "out")
+trainer = runpy.run_path("out/train.py")["trainer"]
+row, replies = trainer.train_dataset[0], json.loads(input())
+given = {name: [value] * len(replies) for name, value in row.items()}
+given["prompts"] = given.pop("prompt")
+given["completions"] = [[{"role": "assistant", "content": reply}] for reply in replies]
+given["completion_ids"] = [trainer.eos_token_ids[:1]] * len(replies)
+print(json.dumps([reward(**given) for reward in trainer.reward_funcs]))
+"""
+
+
+def test_its_rewards_are_the_runs_own(tiny):
+    """With hedges, an answer in words among numbers, LaTeX, and a reward model in a folder."""
+    rows = "".join(f"What is {n} plus {14 - n}?,14\n" for n in range(8))
+    Path("q.csv").write_text(f"question,answer\n{rows}How many are left?,none\n")
+    torch.manual_seed(0)
+    AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained("judge")
+    AutoTokenizer.from_pretrained(tiny).save_pretrained("judge")
+    how = {"dataset": "q.csv", "rewards": ["correctness"], "reward_model": "judge"}
+    script(None, "out", profile="tiny", **how)
+    assert_no_local_path("out")
+    replies = ["7 + 7 = 14", "12 or 14", "It is not 14.", r"\boxed{\sqrt{196}}"]
+    command = [sys.executable, "-c", WITHOUT_THE_COURSE + MARKING]
+    printed = subprocess.check_output(command, input=json.dumps(replies), text=True)
+    right, judged = json.loads(printed.splitlines()[-1])
+    assert right == [1, 0, 0, is_correct(replies[-1], "14")]
+    prompt = json.loads(Path("out/train.jsonl").read_text().splitlines()[0])["prompt"]
+    assert judged == pytest.approx(load_reward_model("judge")([prompt] * 4, replies), abs=1e-5)
+
+
+def test_a_file_that_a_reward_reads_is_named_and_not_copied():
+    Path("key.txt").write_text("not-a-real-key")
+    Path("helpers.py").write_text("ZERO = 0.0")
+    Path("r.py").write_text(
+        "from pathlib import Path\nfrom helpers import ZERO\n"
+        "from course_utils.rewards import completion_text\n"
+        "KEY = (Path(__file__).parent / 'key.txt').read_text()\n"
+        "def r(completions, **_): return [ZERO] * len(completions)\n"
+    )
+    made = script(None, "out", profile="tiny", rewards=["r.py:r"])
+    assert not list(Path("out").rglob("key.txt")) and "key.txt" in str(made)
+    assert made.own_code == ["r.py", "helpers.py"] and Path("out/course_helpers").is_dir()
+
+
+def test_code_and_rows_that_were_edited_after_the_run_are_refused():
+    Path("q.csv").write_text(rows := "question\n" + "".join(f"Say {n}.\n" for n in range(9)))
+    Path("r.py").write_text(code := "def r(completions, **_): return [0] * len(completions)\n")
+    train("tiny", dataset="q.csv", rewards=["r.py:r"], max_steps=1, batch_size=2, output_dir="run")
+    script("run", "as-it-was")
+    Path("q.csv").write_text(rows + "Say 9.\n")
+    with pytest.raises(CourseError, match=r"q.csv have changed.*--dataset"):
+        script("run", "out")
+    Path("r.py").write_text(code.replace("[0]", "[1]"))
+    with pytest.raises(CourseError, match=r"r.py .*has changed.*--reward"):
+        script("run", "out")
+    script("run", "out", dataset="q.csv", rewards=["r.py:r"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, "0"),
+        ({"CUDA_VISIBLE_DEVICES": "2,3"}, "2"),
+        ({"CUDA_VISIBLE_DEVICES": ""}, ""),
+        ({"CUDA_VISIBLE_DEVICES": "2,3", "LOCAL_RANK": "1"}, "2,3"),
+    ],
+)
+def test_one_process_sees_one_gpu_wherever_the_run_was_made(before, after, tiny_run):
+    text = script(tiny_run.folder, "out").path.read_text()
+    assert '"use_cpu": not gpu' in text and "use_cpu=True" not in text
+    start = text.partition("import torch")[0] + "print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    assert (
+        subprocess.check_output([sys.executable, "-c", start], env=before).decode().strip() == after
+    )
 
 
 def test_what_cannot_be_carried_over_is_named_and_nothing_is_overwritten():
-    Path("heavy.py").write_text(
-        "from course_utils.models import load_reward_model\nf = lambda **_: 0"
-    )
-    made = script(None, "out", profile="tiny", rewards=["heavy.py:f"], dynamic_sampling=2)
-    for name in ("dynamic_sampling", "load_reward_model"):
-        assert name in str(made) and name in made.path.read_text()
+    made = script(None, "out", profile="tiny", dynamic_sampling=2)
+    assert "dynamic_sampling" in str(made) and "dynamic_sampling" in made.path.read_text()
     with pytest.raises(CourseError, match="--overwrite"):
         script(None, "out", profile="tiny")
     script(None, "out", profile="tiny", overwrite=True)

@@ -1,14 +1,17 @@
 """`gguf`: check what is cheap to check, and then write the file and its Modelfile."""
 
+import errno
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from course_utils._console import notify
 from course_utils._files import require_writable, whole_file
 from course_utils.errors import CourseError, require_one_of
 from course_utils.evaluation.wording import short_name
-from course_utils.export.merging import require_trained_base
+from course_utils.export.drafts import exporting_to
+from course_utils.export.merging import require_known_route, require_trained_base
 from course_utils.models.libraries import quiet_libraries
 from course_utils.models.sources import ModelSource, find_model
 
@@ -34,7 +37,19 @@ def _require_free(file: Path, overwrite: bool) -> None:
             raise CourseError(f"{path} already exists. Choose another --output, or --overwrite.")
 
 
-def _write(source: ModelSource, tokenizer: Any, file: Path, quantise: str) -> None:
+def _save(writer: Any) -> None:
+    try:
+        with closing(writer):
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_tensors_to_file()
+    except OSError as error:
+        if error.errno is None:  # NumPy says only how many bytes it could write
+            error.errno = errno.ENOSPC
+        raise
+
+
+def _write(source: ModelSource, tokenizer: Any, file: Path, quantise: str, tools: bool) -> None:
     from gguf import GGUFWriter
 
     from course_utils.export.gguf_files import prompts, vocabulary, weights
@@ -44,15 +59,22 @@ def _write(source: ModelSource, tokenizer: Any, file: Path, quantise: str) -> No
     model, profile = whole_model(source), source.profile
     ends = end_token_ids(model, tokenizer)
     options = (profile and profile.grpo.get("chat_template_kwargs")) or {}
+    system_prompt = (profile and profile.system_prompt) or ""
     asking = prompts.Asking(
-        system_prompt=(profile and profile.system_prompt) or "",
-        template=prompts.chat_template(tokenizer, options),
+        system_prompt=system_prompt,
+        template=prompts.chat_template(tokenizer, options, system_prompt),
         stops=[tokenizer.decode([end]) for end in ends],
         max_new_tokens=max(profile.eval_max_new_tokens, profile.max_new_tokens) if profile else 0,
     )
-    with whole_file(modelfile_of(file)) as text_draft, whole_file(file) as draft:
-        text = prompts.modelfile(file.name, tokenizer, asking)
-        text_draft.write_text(text, encoding="utf-8", newline="\n")
+    modelfile = modelfile_of(file)
+    with ExitStack() as drafts:
+        for path in (file, modelfile):
+            drafts.enter_context(exporting_to(path))
+        if not tools:
+            text = prompts.modelfile(file.name, tokenizer, asking)
+            text_draft = drafts.enter_context(whole_file(modelfile))
+            text_draft.write_text(text, encoding="utf-8", newline="\n")
+        draft = drafts.enter_context(whole_file(file))
         writer = GGUFWriter(draft, weights.architecture_name(model.config))
         writer.add_name(short_name(profile.model_name if profile else source.weights))
         writer.add_chat_template(asking.template)
@@ -61,10 +83,21 @@ def _write(source: ModelSource, tokenizer: Any, file: Path, quantise: str) -> No
         weights.add_shape(writer, model.config)
         vocabulary.add_vocabulary(writer, tokenizer, model.config.vocab_size, ends)
         weights.add_weights(writer, model, quantise)
-        with closing(writer):
-            writer.write_header_to_file()
-            writer.write_kv_data_to_file()
-            writer.write_tensors_to_file()
+        _save(writer)
+    if tools:
+        modelfile.unlink(missing_ok=True)  # it was for the model that has just been replaced
+
+
+def _say_what_becomes_of_tools(calls_are_text: bool) -> None:
+    notify(
+        "The run has tools. Ollama cannot describe them to the model as training did, so no "
+        "Modelfile is written. llama.cpp can: send them as `tools` with each request."
+    )
+    if calls_are_text:
+        notify(
+            "llama.cpp cannot read this model's tool calls, so each comes back as text, such as "
+            '>>> count(item="pens"). Send it back as text too, and its result with the role "tool".'
+        )
 
 
 def gguf(
@@ -73,20 +106,25 @@ def gguf(
     """Write a run, an adapter or a model as one file for llama.cpp, and a Modelfile for Ollama.
 
     `quantise` is f16, q8_0 or q4_0. An adapter is merged in fp32 first, so it is rounded once.
+    A run with tools gets no Modelfile, since Ollama would not prompt it as it was trained.
     """
     require_one_of("quantisation", quantise := quantise.lower(), QUANTISATIONS)
     _require_free(file := Path(output).expanduser(), overwrite)
-    source = find_model(model)
+    require_known_route(source := find_model(model))
     quiet_libraries()
     from transformers import AutoConfig
 
-    from course_utils.export.gguf_files import vocabulary, weights
-    from course_utils.models.loading import load_tokenizer, reporting_failure
+    from course_utils.export.gguf_files import prompts, vocabulary, weights
+    from course_utils.export.tokenizer import trained_tokenizer, was_trained_with_tools
+    from course_utils.models.loading import reporting_failure
 
     with reporting_failure(source.weights):
         config = AutoConfig.from_pretrained(source.weights, trust_remote_code=False)
     weights.require_covered(config)
-    vocabulary.splitter_name(tokenizer := load_tokenizer(source))
+    vocabulary.splitter_name(tokenizer := trained_tokenizer(source))
     require_trained_base(source)
-    _write(source, tokenizer, file, quantise)
+    has_tools = was_trained_with_tools(source, tokenizer)
+    _write(source, tokenizer, file, quantise, has_tools)
+    if has_tools:
+        _say_what_becomes_of_tools(prompts.writes_calls_as_text(tokenizer))
     return file

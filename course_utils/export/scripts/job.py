@@ -1,24 +1,25 @@
 """`script`: gather a recipe's settings, data and code, and write them to one folder."""
 
 import json
-import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from course_utils._files import is_occupied, require_writable, whole_folder
 from course_utils.errors import CourseError
-from course_utils.export.packing import model_contents
+from course_utils.export.contents import File, model_contents, require_no_token, write_files
+from course_utils.export.drafts import exporting_to
 from course_utils.export.scripts.carrying import Luggage
+from course_utils.export.scripts.recipe import record_of, recorded_recipe, require_same_rows
 from course_utils.models.libraries import quiet_libraries
 from course_utils.models.sources import NotFromHub, find_model
 from course_utils.profiles import Profile
 from course_utils.reading.records import Row
 from course_utils.reading.sources import without_held_out
 from course_utils.rewards.completions import DEFAULT_TAGS, Tags, tags_in_use
-from course_utils.runs.folder import RECORD, WARM_START, read_record, read_settings
-from course_utils.tasks import Task, code
+from course_utils.tasks import Task
+from course_utils.tasks.code import code_files
 from course_utils.training.job import reorder_for_a_later_stage, validation_rows
 from course_utils.training.starting import Destination, resolve_settings
 from course_utils.training.validation import require_known_choices
@@ -44,30 +45,13 @@ class Script:
 
     path: Path
     notes: list[str]
+    own_code: list[str] = field(default_factory=list)  # the user's files that were copied
 
     def __repr__(self) -> str:
-        return "\n".join([*self.notes, f"The script is {self.path}, with its data beside it."])
-
-
-def _recipe(
-    run: str | Path | None, profile: Any, trust_code: bool, settings: dict[str, Any]
-) -> tuple[Profile, Task]:
-    if run is not None and profile is not None:
-        raise CourseError("Give a run or a --profile, and not both.")
-    if run is None:
-        if profile is None and not settings.get("task"):
-            raise CourseError("Give the run whose recipe you want, or a --profile or a --task.")
-        return resolve_settings(profile or "auto", Destination(), **settings)
-    own = Path(run).expanduser() / RECORD  # a run need not have finished
-    if (record := own if own.exists() else find_model(run).trained_with) is None:
-        raise CourseError(f"{run} has no record of its training. Give a run, or a --profile.")
-    recorded = read_settings(record)
-    if not settings.get("task"):
-        files = code.code_files(recorded, rewards=not settings.get("rewards"))
-        code.require_trusted(record, files, trust_code=trust_code)
-    if read_record(record).get("method") == WARM_START:
-        recorded = recorded.replace(warm_start=True)
-    return resolve_settings(recorded, Destination(), **settings)
+        lines = list(self.notes)
+        if self.own_code:
+            lines.append(f"Copied from your own code: {', '.join(self.own_code)}.")
+        return "\n".join([*lines, f"The script is {self.path}, with its data beside it."])
 
 
 def _left_behind(profile: Profile) -> list[str]:
@@ -99,23 +83,49 @@ def _as_the_model_takes_them(
     return tags_in_use(tokenizer, rows[0]["prompt"], task.chat_template_kwargs, task.tags)
 
 
-def _starting_point(profile: Profile, files: dict[str, Any]) -> tuple[Any, Any]:
-    """The model, and any adapter on it. The tiny model and adapters are small, and come along."""
+def _brought_along(name: str | Path, place: str, files: dict[str, File]) -> str:
+    """Return a Hub id as it is. A local model is added to `files`, and the code for it returned."""
     from course_utils.export.scripts.program import Code
 
-    def bring(folder: str | Path, name: str) -> Code:
-        contents = model_contents(folder)
-        files.update({f"{name}/{file}": contents.folder / file for file in contents.files})
-        return Code(f'here / "{name}"')
+    folder = find_model(name).weights if name == "tiny" else name
+    if not Path(folder).exists():
+        return str(name)
+    contents = model_contents(folder, follow_links=True)  # as the Hub's cache has them
+    files.update({f"{place}/{each}": file for each, file in contents.files.items()})
+    return Code(f'str(here / "{place}")')
 
+
+def _starting_point(profile: Profile, files: dict[str, File]) -> tuple[str, str | None]:
+    """Return how the script names its model, and any adapter on it."""
     start = find_model(profile.start_from) if profile.start_from else None
-    model: Any = start.weights if start else profile.model_name
-    if model == "tiny" or (profile.model_name == "tiny" and start and start.adapter):
-        model = Code(f"str({bring(find_model('tiny').weights, 'tiny')})")
-    return model, start and start.adapter and bring(start.adapter, "adapter")
+    adapter = start.adapter if start else None
+    place = "tiny" if profile.model_name == "tiny" and (adapter or not start) else "model"
+    model = _brought_along(start.weights if start else profile.model_name, place, files)
+    return model, _brought_along(adapter, "adapter", files) if adapter else None
 
 
-def _requirements(names: set[str]) -> str:
+def _data(profile: Profile, task: Task) -> dict[str, list[Row]]:
+    """Load the rows of each of the script's data files."""
+    train = without_held_out(task.load(profile.split))
+    judges = bool(profile.reward_model)
+    task._with_rewards_loaded()._require_scorable(train, profile.dataset, judges)
+    if profile.start_from:
+        reorder_for_a_later_stage(train, profile.start_from)
+    warm_start = []
+    if profile.warm_start and not profile.start_from:
+        warm_start = [
+            {"prompt": row["prompt"], "completion": [{"role": "assistant", "content": reply}]}
+            for row, reply in warm_examples(profile, task)
+        ]
+    return {"train": train, "validation": validation_rows(profile, task), "warm_start": warm_start}
+
+
+def _requirements(profile: Profile, imported: set[str]) -> str:
+    names = {"torch", "trl", "transformers", "datasets", "accelerate", "peft"}
+    wanted = {"bitsandbytes": profile.load_in_4bit, "wandb": profile.use_wandb}
+    wanted["vllm"] = profile.vllm != "off"
+    names |= {name for name, is_wanted in wanted.items() if is_wanted} | imported
+
     def pinned(name: str) -> str:
         try:
             return name if name == "torch" else f"{name}=={metadata.version(name)}"
@@ -141,17 +151,47 @@ def _require_free(folder: Path, overwrite: bool) -> None:
         raise CourseError(f"{folder} holds a script. Choose another --output-dir, or --overwrite.")
 
 
-def _write(folder: Path, files: dict[str, Any], overwrite: bool) -> None:
-    files[_WRITTEN] = json.dumps(sorted({Path(name).parts[0] for name in files}))
-    with whole_folder(folder, replace=overwrite) as draft:
-        for name, content in files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, Path):
-                shutil.copyfile(content, draft / name)
-            else:
-                (draft / name).write_bytes(
-                    content.encode() if isinstance(content, str) else content
-                )
+def _files(
+    profile: Profile, task: Task, data: dict[str, list[Row]], luggage: Luggage, notes: list[str]
+) -> dict[str, File]:
+    """Make every file of the folder. What cannot be carried over is added to `notes`."""
+    from course_utils.export.scripts.program import train_py
+    from course_utils.export.scripts.rewards import RewardCode
+
+    files: dict[str, File] = {}
+    every_row = [row for rows in data.values() for row in rows]
+    tags = _as_the_model_takes_them(profile, task, every_row, notes)
+    judge = profile.reward_model and _brought_along(profile.reward_model, "reward_model", files)
+    rewards = RewardCode(profile, task, tags, judge, luggage)
+    if not rewards.listed:
+        raise CourseError("There is nothing to learn from. Give --reward.")
+    for file in sorted(luggage.left_behind):
+        if str(file) != task.rows and file.name not in luggage.files:
+            notes.append(
+                f"Your code names {file.name}, which may be private, so it is not copied. If the "
+                "rewards read it, put it beside the copy of that code."
+            )
+    weights = task.reward_weights or getattr(task.rewards, "weights", [1.0] * len(rewards.listed))
+    model, adapter = _starting_point(profile, files)
+    program = train_py(
+        profile,
+        model=model,
+        adapter=adapter,
+        rewards=rewards,
+        weights=list(weights),
+        warm_examples=len(data["warm_start"]),
+        evaluates=bool(data["validation"]),
+        notes=notes,
+    )
+    requirements = _requirements(profile, luggage.requirements(program))
+    texts = {"train.py": program, "requirements.txt": requirements}
+    for name, rows in data.items():
+        if rows:
+            lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
+            texts[f"{name}.jsonl"] = "".join(lines)
+    files |= luggage.files | {name: text.encode() for name, text in texts.items()}
+    files[_WRITTEN] = json.dumps(sorted({Path(name).parts[0] for name in files})).encode()
+    return files
 
 
 def script(
@@ -168,47 +208,28 @@ def script(
     For a profile's recipe, give None for `run`. `settings` change it, as they do in `train`.
     """
     _require_free(folder := Path(output_dir).expanduser(), overwrite)
-    chosen, task = _recipe(run, profile, trust_code, settings)
+    if run is not None and profile is not None:
+        raise CourseError("Give a run or a --profile, and not both.")
+    if run is None and profile is None and not settings.get("task"):
+        raise CourseError("Give the run whose recipe you want, or a --profile or a --task.")
+    record = None if run is None else record_of(run)
+    if record:
+        chosen, task = recorded_recipe(record, trust_code, settings)
+    else:
+        chosen, task = resolve_settings(profile or "auto", Destination(), **settings)
     require_known_choices(chosen.grpo)
     if task._toolbox:
         raise CourseError(
             "A task's tools and environment cannot be carried into a script, and it would learn "
             "nothing without them. docs/tools.md shows how to give them to TRL yourself."
         )
-    data = {"train": without_held_out(task.load(chosen.split))}
-    task._with_rewards_loaded()._require_scorable(
-        data["train"], chosen.dataset, bool(chosen.reward_model)
-    )
-    data["validation"] = validation_rows(chosen, task)
-    scored = data["train"] + data["validation"]
-    if chosen.start_from:
-        reorder_for_a_later_stage(data["train"], chosen.start_from)
-    is_warming = chosen.warm_start and not chosen.start_from
-    data["warm_start"] = [
-        {"prompt": row["prompt"], "completion": [{"role": "assistant", "content": reply}]}
-        for row, reply in (warm_examples(chosen, task) if is_warming else ())
-    ]
+    data = _data(chosen, task)
     quiet_libraries()
-    from course_utils.export.scripts.program import Ingredients, train_py
-    from course_utils.export.scripts.rewards import reward_code
-
-    notes, luggage, files = _left_behind(chosen), Luggage(), dict[str, Any]()
-    tags = _as_the_model_takes_them(chosen, task, scored + data["warm_start"], notes)
-    rewards = reward_code(chosen, task, scored, tags, luggage)
-    if not rewards.listed:
-        raise CourseError("There is nothing to learn from. Give --reward.")
-    weights = task.reward_weights or getattr(task.rewards, "weights", [1.0] * len(rewards.listed))
-    sizes = (len(data["warm_start"]), bool(data["validation"]))
-    parts = Ingredients(*_starting_point(chosen, files), rewards, list(weights), *sizes)
-    notes += dict.fromkeys(luggage.notes)
-    needed = {"torch", "trl", "transformers", "datasets", "accelerate", "peft"}
-    wanted = {"bitsandbytes": chosen.load_in_4bit, "wandb": chosen.use_wandb}
-    wanted["vllm"] = chosen.vllm != "off"
-    needed |= {name for name, is_wanted in wanted.items() if is_wanted} | luggage.requirements()
-    files = luggage.files | files | {"train.py": train_py(chosen, parts, notes)}
-    files["requirements.txt"] = _requirements(needed)
-    for name, rows in data.items():
-        lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
-        files |= {f"{name}.jsonl": "".join(lines)} if rows else {}
-    _write(folder, files, overwrite)
-    return Script(folder / "train.py", notes)
+    if record:
+        require_same_rows(record, chosen, data["train"], settings)
+    notes, luggage = _left_behind(chosen), Luggage(code_files(chosen))
+    files = _files(chosen, task, data, luggage, notes)
+    require_no_token(files)
+    with exporting_to(folder), whole_folder(folder, replace=overwrite) as draft:
+        write_files(files, draft)
+    return Script(folder / "train.py", notes, list(dict.fromkeys(luggage.users_copies)))

@@ -1,115 +1,81 @@
-"""A task's rewards as source code: small plain functions for ours, and imports for the user's."""
+"""How train.py names each of a task's rewards, among the code that is copied beside it."""
 
-import inspect
-import json
-import sys
-from dataclasses import dataclass, field
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from course_utils.errors import CourseError
-from course_utils.export.scripts.carrying import OURS, Luggage
+from course_utils.export.scripts.carrying import Luggage
+from course_utils.export.scripts.program import literal
+from course_utils.models.judging import load_reward_model
 from course_utils.profiles import Profile
-from course_utils.reading.records import Row, as_text
-from course_utils.rewards import Tags
-from course_utils.rewards.checking import read_gold
-from course_utils.rewards.spans import marked_answer
-from course_utils.tasks import Task
-from course_utils.tasks.task import CORRECTNESS, gives_answer
-
-TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parents[2] / "assets" / "script"),
-    undefined=StrictUndefined,
-)
+from course_utils.rewards import Rubric, Tags, finished_only, make_correctness_reward
+from course_utils.rewards.library import rewards_by_name
+from course_utils.tasks import Task, load_task
+from course_utils.tasks.registry import IN_MEMORY
+from course_utils.tasks.task import CORRECTNESS, check_as_reward, gives_answer
 
 
-@dataclass
 class RewardCode:
-    imports: set[str] = field(default_factory=set)  # of files beside the script
-    functions: dict[str, str] = field(default_factory=dict)  # by name
-    listed: list[str] = field(default_factory=list)  # what `reward_funcs` is given
+    """The pieces of train.py that make the rewards, as `Task.rubric` does in a run."""
 
+    def __init__(
+        self, profile: Profile, task: Task, tags: Tags, judge: str | None, luggage: Luggage
+    ) -> None:
+        self._profile, self._task, self._tags, self._luggage = profile, task, tags, luggage
+        self._ours: dict[str, set[str]] = defaultdict(set)  # the names that each module gives
+        self._users: set[str] = set()
+        self.correctness = ""  # an expression for the task's check as a reward, if it is one
+        self.library = ""  # an expression for the rewards that are known by name, if one is used
+        self.listed = [self._reward(*each) for each in enumerate(task._listed_rewards)]
+        if judge:
+            label = literal(profile.reward_model_label)
+            self.listed.append(f"{self._our(load_reward_model)}({literal(judge)}, label={label})")
 
-def _is_plain_number(answer: Any) -> bool:
-    return isinstance(answer, str) and answer.removeprefix("-").replace(".", "", 1).isdecimal()
+    @property
+    def imports(self) -> list[str]:
+        users = [f"import {module} as your_{module}" for module in sorted(self._users)]
+        ours = sorted(self._ours.items())
+        return users + [f"from {module} import {', '.join(sorted(n))}" for module, n in ours]
 
+    def _our(self, thing: Any) -> str:
+        module, name = self._luggage.take_ours(thing)
+        self._ours[module].add(name)
+        return name
 
-def _golds_for_a_simple_checker(rows: list[Row]) -> tuple[str, str]:
-    """Which checker suits the answers, and its column. One is added if they need tidying."""
-    if all(_is_plain_number(row["answer"]) for row in rows):
-        return "number_correctness", "answer"
-    accepted = [a if isinstance(a := row["answer"], list) else [a] for row in rows]
-    golds = [read_gold(each[0]) if len(each) == 1 else None for each in accepted]
-    numbers = [float(gold.number.value) for gold in golds if gold and gold.number]
-    texts = [[marked_answer(str(a)) or as_text(a) for a in each] for each in accepted]
-    are_numbers = len(numbers) == len(rows)
-    for row, gold in zip(rows, numbers if are_numbers else texts, strict=True):
-        row["plain_gold"] = gold
-    return "number_correctness" if are_numbers else "text_correctness", "plain_gold"
+    def _users_object(self, name: str) -> str:
+        """Return the expression for FILE.py:NAME."""
+        file, _, inner = name.rpartition(":")
+        self._users.add(module := self._luggage.take_users(Path(file)))
+        return f"your_{module}.{inner}"
 
+    def _the_task(self) -> str:
+        name = self._profile.task or self._profile.dataset
+        if name.startswith(IN_MEMORY):
+            raise CourseError("The task's code has no file to come from. Give --task FILE.py:task.")
+        if ".py:" in name:
+            return self._users_object(name)
+        return f"{self._our(load_task)}({literal(name)})"
 
-def _imported(name: str, code: RewardCode, luggage: Luggage) -> str:
-    """For FILE.py:NAME, the expression that the script knows it by."""
-    file, _, inner = name.rpartition(":")
-    module = luggage.take_users(Path(file))
-    code.imports.add(f"import {module} as your_{module}")
-    return f"your_{module}.{inner}"
+    def _the_tags(self) -> str:
+        names = literal(self._tags.reasoning), literal(self._tags.answer)
+        prefilled = ", prefilled=True" if self._tags.prefilled else ""
+        return f"{self._our(Tags)}({', '.join(names)}{prefilled})"
 
-
-def _expression(
-    function: Any, place: str, profile: Profile, code: RewardCode, luggage: Luggage
-) -> str:
-    """For a function of the task, which is at `place` in it."""
-    if profile.task and ".py:" in profile.task:
-        return f"{_imported(profile.task, code, luggage)}.{place}"
-    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
-    if not (module.startswith(OURS) and getattr(sys.modules[module], name, None) is function):
-        raise CourseError("The task's code has no file to come from. Give --task FILE.py:task.")
-    code.imports.add(luggage.take_ours(module, name))
-    return name
-
-
-def _judge(profile: Profile, code: RewardCode, macros: Any, model: str) -> None:
-    from transformers import AutoConfig
-
-    from course_utils.models.judging import label_index
-    from course_utils.models.loading import reporting_failure
-
-    with reporting_failure(name := str(profile.reward_model)):
-        labels = AutoConfig.from_pretrained(name, trust_remote_code=False).id2label
-    if (index := label_index(name, labels, profile.reward_model_label)) is None:
-        code.listed.append(model)  # TRL loads one with a single output by its name
-    else:
-        code.functions["judged"] = macros.classifier("judged", model, json.dumps(labels[index]))
-        code.listed.append("judged")
-
-
-def reward_code(
-    profile: Profile, task: Task, rows: list[Row], tags: Tags, luggage: Luggage
-) -> RewardCode:
-    """It may add a column to the rows."""
-    code, content = RewardCode(), 'c[0]["content"]'
-    checker, gold = _golds_for_a_simple_checker(rows) if task._needs_answer else ("", "")
-    context = {"r": tags.reasoning, "a": tags.answer, "target": profile.target_length, "gold": gold}
-    context["text"] = f'("{tags.markers[0]}" + {content})' if tags.prefilled else content
-    context["answer_text"] = content + f'.partition("{tags.markers[1]}")[2]' * tags.prefilled
-    macros: Any = TEMPLATES.get_template("rewards.py.jinja").make_module(context)
-    for place, reward in enumerate(task._listed_rewards):
+    def _reward(self, place: int, reward: Any) -> str:
         if not isinstance(reward, str):
-            code.listed.append(_expression(reward, f"rewards[{place}]", profile, code, luggage))
-        elif ".py:" in reward:
-            code.listed.append(_imported(reward, code, luggage))
+            inside = ".functions" if isinstance(self._task.rewards, Rubric) else ""
+            return f"{self._the_task()}.rewards{inside}[{place}]"
+        if ".py:" in reward:
+            return self._users_object(reward)
+        if reward != CORRECTNESS:
+            length = f"target_length={self._profile.target_length}"
+            self.library = f"{self._our(rewards_by_name)}({self._the_tags()}, {length})"
+            return f"library[{literal(reward)}]"
+        self._our(finished_only)
+        if self._task.check is gives_answer:
+            self.correctness = f"{self._our(make_correctness_reward)}({self._the_tags()})"
         else:
-            code.listed.append(reward)
-            if reward != CORRECTNESS or task.check is gives_answer:
-                macro = getattr(macros, checker if reward == CORRECTNESS else reward)
-                code.functions[reward] = macro(reward)
-            else:
-                check = _expression(task.check, "check", profile, code, luggage)
-                is_async = inspect.iscoroutinefunction(task.check)
-                code.functions[reward] = macros.check(reward, check, is_async)
-    if profile.reward_model:
-        _judge(profile, code, macros, json.dumps(profile.reward_model))
-    return code
+            check = f"{self._the_task()}.check"
+            self.correctness = f"{self._our(check_as_reward)}({check}, {self._the_tags()})"
+        return CORRECTNESS

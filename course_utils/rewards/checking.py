@@ -5,7 +5,6 @@ all of it as one value (statements.py), and compares that with the gold. In doub
 credit: training amplifies a false one.
 """
 
-import logging
 import re
 import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
@@ -21,8 +20,6 @@ from course_utils.rewards.latex import is_formula, same_formula
 from course_utils.rewards.numbers import NUMBER, Quantity, plain, quantity, with_plain_fractions
 from course_utils.rewards.spans import Span, marked_answer, marked_span
 from course_utils.rewards.statements import NotPlain, Unreadable
-
-logger = logging.getLogger(__name__)
 
 GoldAnswer = str | float | Sequence[str | float]  # of a list, any one counts
 
@@ -226,7 +223,7 @@ def is_correct(
 
 
 def require_golds(rows: Sequence[Mapping[str, Any]], source: str) -> None:
-    """Warn of rows whose gold answer nothing can match, and refuse data that has no others."""
+    """Refuse rows whose gold answer nothing can match."""
     golds = enumerate((row.get("answer") for row in rows), start=1)
     bad = [f"row {number} ({gold!r:.30})" for number, gold in golds if read_gold(gold) is None]
     if bad and len(bad) == len(rows):
@@ -235,8 +232,7 @@ def require_golds(rows: Sequence[Mapping[str, Any]], source: str) -> None:
             "a --reward or --reward-model that needs none."
         )
     if bad:
-        logger.warning(
-            "In %s, %d gold answer(s) cannot be read, so nothing will count as right there: %s. "
-            "Correct or remove those rows.",
-            *(source, len(bad), ", ".join(bad[:5])),
+        raise CourseError(
+            f"In {source}, {len(bad)} gold answer(s) cannot be read, so a right reply would count "
+            f"as wrong: {', '.join(bad[:5])}. Correct or remove those rows."
         )

@@ -56,8 +56,8 @@ def test_strict_correctness_needs_a_marker():
 def test_an_unreadable_gold_is_reported_and_earns_nothing(caplog):
     assert rewards.correctness_reward(["??", "", "4"], ["??"] * 3) == [0, 0, 0]
     assert caplog.text.count("'??' cannot be read") == 1
-    require_golds([{"answer": "1"}, {"answer": "1/0"}], "mine.csv")
-    assert "row 2 ('1/0')" in caplog.text
+    with pytest.raises(CourseError, match=r"row 2 \('1/0'\)"):
+        require_golds([{"answer": "1"}, {"answer": "1/0"}], "mine.csv")
 
 
 def test_a_cut_off_completion_earns_nothing_and_escapes_no_penalty():

@@ -39,7 +39,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "rank-1": {"lora_rank": 1},
     "rank-64": {"lora_rank": 64},
     "rate-low": {"learning_rate": 1e-4},
-    "rate-high": {"learning_rate": 1e-2},
+    "rate-high": {"learning_rate": 1e-2, "stop_on_collapse": False},
     "group-2": {"num_generations": 2, "batch_size": 32},  # always 64 replies in a step
     "group-32": {"num_generations": 32, "batch_size": 2},
     "beta-low": {"kl_coef": 0.04},

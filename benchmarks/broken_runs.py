@@ -73,7 +73,14 @@ def main() -> None:
     for name in given.only or cases:
         with tempfile.TemporaryDirectory() as folder:
             with suppress(RuntimeError):  # NaN weights end a run, and its log is what we want
-                train("tiny", output_dir=folder, device="cpu", save_steps=20, **cases[name])
+                train(
+                    "tiny",
+                    output_dir=folder,
+                    device="cpu",
+                    save_steps=20,
+                    stop_on_collapse=False,
+                    **cases[name],
+                )
             print(f"\n{name}\n{diagnose(folder)}", flush=True)
             if given.keep:
                 given.keep.mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,13 @@ def notify(message: str) -> None:
     print(printable(message), file=sys.stdout if in_notebook() else sys.stderr, flush=True)
 
 
+def duration(seconds: float) -> str:
+    """A length of time, as roughly as a forecast deserves."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
+
+
 def aligned(
     rows: Iterable[Sequence[Any]], sides: str, least: Sequence[int] = (), width: int = 1000
 ) -> str:

@@ -10,6 +10,7 @@ from course_utils.cli import main
 from course_utils.models import quiet_libraries
 from course_utils.models.sources import find_model
 from course_utils.reading.sources import public_records
+from course_utils.tasks import load_task
 from course_utils.training import train
 
 
@@ -51,6 +52,36 @@ def gsm8k():
         ]
     except CourseError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def public_rows():
+    """Loads a split of a built-in task on real data, or skips if that cannot be had."""
+
+    def load(name, split):
+        try:
+            return load_task(name).load(split)
+        except CourseError as error:
+            if "Cannot download" not in str(error):
+                raise
+            pytest.skip(str(error))
+
+    return load
+
+
+@pytest.fixture
+def prompts_read(monkeypatch):
+    """The text of every prompt that the sampler is given from now on."""
+    from course_utils.models.sampling import Sampler
+
+    prompts, complete = [], Sampler.complete
+
+    def note(sampler, prompt_ids, *others, **options):
+        prompts.extend(sampler.tokenizer.batch_decode(prompt_ids))
+        return complete(sampler, prompt_ids, *others, **options)
+
+    monkeypatch.setattr(Sampler, "complete", note)
+    return prompts
 
 
 @pytest.fixture

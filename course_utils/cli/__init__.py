@@ -29,7 +29,8 @@ for _command in (
         training.train,
         training.diagnose,
     ),
-    *(evaluating.evaluate, evaluating.compare, evaluating.chat, exporting.merge, exporting.card),
+    *(evaluating.evaluate, evaluating.compare, evaluating.sample, evaluating.chat),
+    *(exporting.merge, exporting.card),
     *(exporting.gguf, exporting.script, exporting.pack, exporting.publish),
 ):
     _app.command()(_command)

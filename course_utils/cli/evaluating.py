@@ -1,4 +1,4 @@
-"""The commands that try a model out: evaluate, compare and chat."""
+"""The commands that try a model out: evaluate, compare, sample and chat."""
 
 import json
 import sys
@@ -46,6 +46,7 @@ def evaluate(
     prompt_column: options.PromptColumn = None,
     answer_column: options.AnswerColumn = None,
     subset: options.Subset = None,
+    chat_template: options.ChatTemplate = None,
     encoding: options.Encoding = None,
     max_new_tokens: Annotated[int | None, Option(help="The limit for both models.")] = None,
     batch_size: Annotated[int, Option(help="Prompts answered at once.")] = 64,
@@ -131,6 +132,34 @@ def compare(
         print(f"The report is in {report}", file=sys.stderr)
 
 
+def sample(
+    context: Context,
+    model: Annotated[str, Argument(help="A run, an adapter or a model, as for evaluate.")],
+    output: Annotated[Path, Option(help="The .jsonl file to write.")],
+    samples: Annotated[int, Option(help="Replies to each question.")] = 1,
+    only_right: Annotated[
+        bool, Option("--only-right", help="Keep only the replies that pass the task's check.")
+    ] = False,
+    temperature: Annotated[float, Option(help="0 is greedy.")] = 1.0,
+    seed: Annotated[int, Option(help="Of the samples.")] = 0,
+    task: options.Task = None,
+    dataset: options.Dataset = None,
+    split: Annotated[str, Option(help="Whose questions are asked.")] = "train",
+    limit: options.Limit = None,
+    system_prompt: options.SystemPrompt = None,
+    max_new_tokens: Annotated[int | None, Option(help="The longest reply.")] = None,
+    batch_size: Annotated[int, Option(help="Replies written at once.")] = 64,
+    device: options.Device = "auto",
+    chat_template: options.ChatTemplate = None,
+    trust_code: options.TrustCode = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a model's replies to a task as chats, for `warm-start --dataset`."""
+    with redirect_stdout(sys.stderr):
+        written = evaluation.sample(**context.params)
+    print(written)
+
+
 def _show(piece: str) -> None:
     print(printable(piece), end="", flush=True)
 
@@ -156,10 +185,11 @@ def chat(
     ] = None,
     device: options.Device = "auto",
     trust_code: options.TrustCode = False,
+    chat_template: options.ChatTemplate = None,
 ) -> None:
     """Talk to a model, with the system prompt that it was trained with. Reads piped lines too."""
     is_typed = sys.stdin.isatty()
-    how = (system_prompt, max_new_tokens, temperature, device, trust_code)
+    how = (system_prompt, max_new_tokens, temperature, device, trust_code, chat_template)
     chats = {"Model": (first := evaluation.Chat(model, *how))}
     if baseline:
         chats["Baseline"] = first.rival(baseline)

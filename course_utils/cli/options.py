@@ -30,6 +30,9 @@ Levels = Annotated[
 ]
 OutputDir = Annotated[Path | None, Option(help="By default, a new folder in runs.")]
 ModelName = Annotated[str | None, Option(help="A Hub id, a folder, or 'tiny'.")]
+ChatTemplate = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="For a base model: plain, chatml or a Jinja file.")
+]
 LearningRate = Annotated[
     float | None, Option("--learning-rate", help="At its peak. By default, it suits the model.")
 ]
@@ -57,7 +60,7 @@ Split = Annotated[
 ]
 Difficulty = Annotated[str | None, Option(help="Of the built-in problems: easy, medium or hard.")]
 SystemPrompt = Annotated[str | None, Option(help="The system message; '' for none.")]
-Limit = Annotated[int | None, Option(help="Use only the first N rows.")]
+Limit = Annotated[int | None, Option(help="Use only N rows: a random sample, the same each time.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier call wrote there.")]
 Assignments = Annotated[
     list[str] | None,

@@ -22,7 +22,7 @@ def data(
     task: options.Task = None,
     profile: options.ProfileName = "cpu",
     split: options.Split = None,
-    limit: options.Limit = None,
+    limit: Annotated[int | None, Option(help="Read only the first N rows.")] = None,
     difficulty: options.Difficulty = None,
     levels: options.Levels = None,
     system_prompt: options.SystemPrompt = None,

@@ -3,7 +3,8 @@
 import json
 import os
 import subprocess
-from contextlib import suppress
+import sys
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -43,6 +44,7 @@ def train(
     max_steps: Annotated[int | None, Option(help="Optimiser steps.")] = None,
     seed: Annotated[int | None, Option(help="For the adapter, data order and sampling.")] = None,
     model_name: options.ModelName = None,
+    chat_template: options.ChatTemplate = None,
     start_from: options.StartFrom = None,
     split: options.Split = None,
     difficulty: options.Difficulty = None,
@@ -154,6 +156,7 @@ def warm_start(
     warm_batch_size: Annotated[int | None, Option("--batch-size", help="Examples a step.")] = None,
     seed: Annotated[int | None, Option(help="For the adapter, and the choice of examples.")] = None,
     model_name: options.ModelName = None,
+    chat_template: options.ChatTemplate = None,
     start_from: options.StartFrom = None,
     split: options.Split = None,
     difficulty: options.Difficulty = None,
@@ -180,7 +183,18 @@ def warm_start(
 def plan(
     context: Context,
     profile: options.ProfileName = "auto",
-    model_name: Annotated[str | None, Option(help="Only its config is read.")] = None,
+    task: options.Task = None,
+    dataset: options.Dataset = None,
+    measure: Annotated[
+        bool, Option("--measure", help="Make a few real steps, for the signal and the time.")
+    ] = False,
+    model_name: options.ModelName = None,
+    chat_template: options.ChatTemplate = None,
+    start_from: options.StartFrom = None,
+    max_steps: Annotated[int | None, Option(help="Optimiser steps.")] = None,
+    learning_rate: options.LearningRate = None,
+    temperature: Annotated[float | None, Option(help="For sampling; above 0.")] = None,
+    device: Annotated[str | None, Option(help="auto, cpu, cuda or mps.")] = None,
     batch_size: Annotated[int | None, Option(help="Counts prompts, as in train.")] = None,
     per_device_train_batch_size: Annotated[
         int | None, Option(help="Or TRL's own, which counts completions in one pass.")
@@ -196,6 +210,7 @@ def plan(
     max_new_tokens: Annotated[int | None, Option(help="The longest completion.")] = None,
     kl_coef: Annotated[float | None, Option(help="Above 0 needs a reference.")] = None,
     assignments: options.Assignments = None,
+    trust_code: options.TrustCode = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Work out the batches, and estimate the memory. Options not given come from the profile."""
@@ -205,18 +220,22 @@ def plan(
     refuse_old_options(settings["grpo"])
     if per_device_train_batch_size and batch_size is None and gradient_accumulation_steps is None:
         settings["gradient_accumulation_steps"] = 1  # TRL's default, not the profile's batch
-    chosen = load_profile(profile, **settings)
-    batches = batch_plan(chosen, num_processes, dataset_size)
-    sizes = {"dataset_size": dataset_size, "prompt_tokens": prompt_tokens}
+    sizes: dict[str, Any] = {"dataset_size": dataset_size, "prompt_tokens": prompt_tokens}
+    how: dict[str, Any] = {
+        "num_processes": num_processes,
+        "measure": measure,
+        "trust_code": trust_code,
+    }
     try:
-        result: training.Plan | training.BatchPlan = training.plan(
-            chosen, num_processes=num_processes, **sizes
-        )
+        with redirect_stdout(sys.stderr):  # a user's task may print
+            result: training.Plan | training.BatchPlan = training.plan(
+                profile, **sizes, **how, **settings
+            )
     except NotFromHub as error:
-        if model_name:
+        if model_name or measure:
             raise
         notify(f"No memory estimate: {error}")  # the batches need no network
-        result = batches
+        result = batch_plan(load_profile(profile, **settings), num_processes, dataset_size)
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 

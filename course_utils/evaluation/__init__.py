@@ -10,6 +10,7 @@ from course_utils.evaluation.job import evaluate, score_model
 from course_utils.evaluation.measures import GainSplit, Samples, split_gain
 from course_utils.evaluation.report import write_report
 from course_utils.evaluation.results import Evaluation
+from course_utils.evaluation.sample_file import SampleFile, sample
 from course_utils.evaluation.scores import Answer, Scores
 from course_utils.evaluation.statistics import (
     Comparison,
@@ -31,6 +32,7 @@ __all__ = [
     "GainSplit",
     "MeanComparison",
     "RunComparison",
+    "SampleFile",
     "Samples",
     "Scores",
     "answer_rows",
@@ -39,6 +41,7 @@ __all__ = [
     "compare_runs",
     "evaluate",
     "pass_at_k",
+    "sample",
     "score_model",
     "split_gain",
     "wilson_interval",

@@ -16,6 +16,7 @@ from course_utils.models.fast.proof import own_random_numbers
 from course_utils.models.fast.sampler import Drawing
 from course_utils.models.loading import end_token_ids
 from course_utils.models.sampling import Sampler
+from course_utils.models.tool_template import allow_tools_in
 from course_utils.models.turns import ToolChat, play
 from course_utils.rewards.completions import Reply, tags_in_use
 from course_utils.tasks.episodes import Episode
@@ -60,6 +61,7 @@ def reply_batches(
         return play(sampler, tool_chat, episodes, toolbox.limits.turns)
 
     chats, size = [row["prompt"] for row in rows], asking.batch_size
+    allow_tools_in(tokenizer, chats)
     prompts = sampler.encode(chats)
     _require_room(model, prompts, asking.max_new_tokens)
     order = sorted(range(len(rows)), key=lambda row: -len(prompts[row]))  # little padding
@@ -100,6 +102,6 @@ def answer_rows(
     batches = reply_batches(model, tokenizer, rows, asking)
     replies = {row: reply for batch in batches for row, reply in batch.items()}
     tags = tags_in_use(tokenizer, rows[0]["prompt"], options, task.tags)
-    script = Script([replies[row] for row in range(len(rows))], tags)
+    script = Script([replies[row] for row in range(len(rows))], tags, task.groups_of(rows))
     lacks_golds = task.check is gives_answer and not any("answer" in row for row in rows)
     return checked(as_check(checker, None if lacks_golds else task.check), rows, script)

@@ -15,8 +15,9 @@ from course_utils.models.libraries import quiet_libraries
 from course_utils.models.sources import ModelSource, model_fingerprint
 from course_utils.profiles.hardware import resolve_device
 from course_utils.reading.records import Row
-from course_utils.rewards.completions import Reply, Tags, tags_in_use
+from course_utils.rewards.completions import Reply, tags_in_use
 from course_utils.tasks.episodes import Toolbox
+from course_utils.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -103,7 +104,8 @@ class Candidate:
     def unload(self) -> None:
         self._loaded = None
 
-    def script(self, rows: Sequence[Row], asking: Asking, tags: Tags | None) -> Script:
+    def script(self, rows: Sequence[Row], asking: Asking, task: Task) -> Script:
+        """The model's replies to the rows: those that were saved, and the rest made now."""
         quiet_libraries()
         from course_utils.evaluation.answering import reply_batches
         from course_utils.models.loading import load_tokenizer
@@ -121,8 +123,8 @@ class Candidate:
                         journal.add(batch)
                     replies |= batch
         tokenizer = self._loaded[1] if self._loaded else load_tokenizer(self._source)
-        tags = tags_in_use(tokenizer, prompts[0], asking.template_options, tags)
-        return Script([replies[row] for row in range(len(rows))], tags)
+        tags = tags_in_use(tokenizer, prompts[0], asking.template_options, task.tags)
+        return Script([replies[row] for row in range(len(rows))], tags, task.groups_of(rows))
 
     def discard_saved_replies(self) -> None:
         for journal in self._journals:

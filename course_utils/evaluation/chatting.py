@@ -60,10 +60,12 @@ class Chat:
         temperature: float = 0,
         device: str = "auto",
         trust_code: bool = False,
+        chat_template: str | None = None,
     ) -> None:
         if not (isfinite(temperature) and temperature >= 0):
             raise CourseError(f"The temperature cannot be {temperature}. Give 0 or more.")
-        self._name, self._source, self._device = model, find_model(model), device
+        self._name, self._device, self._chat_template = model, device, chat_template
+        self._source = find_model(model).with_template(chat_template)
         profile = self._source.profile
         if system_prompt is None:
             system_prompt = profile.system_prompt if profile else ""
@@ -84,7 +86,8 @@ class Chat:
         """Another model, to be asked in just the same way. `base` is the one that this began as."""
         other = copy(self)
         name = base_of(self._name, self._source) if model == "base" else model
-        other._candidate = Candidate(find_model(name), self._device)
+        source = find_model(name).with_template(self._chat_template).asked_like(self._source)
+        other._candidate = Candidate(source, self._device)
         other.forget()
         return other
 

@@ -179,6 +179,7 @@ def compare_runs(
     settings |= {"levels": [], "eval_max_new_tokens": max_new_tokens}
     request = Request(settings, split, limit, list(rewards), (), None, None, False, trust_code)
     recorded = next((source for source in sources.values() if source.trained_with), None)
+    sources = {name: source.asked_like(recorded) for name, source in sources.items()}
     exams = {}
     for name, source in sources.items():
         run = source if source.trained_with else recorded  # a base model is asked as the runs are
@@ -194,9 +195,10 @@ def compare_runs(
     tokens = max_new_tokens or max(each.max_new_tokens for each in exams.values())
     candidates, scripts = [Candidate(source, device) for source in sources.values()], []
     for candidate, own in zip(candidates, exams.values(), strict=True):
-        asking = Asking(tokens, batch_size, template_options=own.task.chat_template_kwargs)
+        options, toolbox = own.task.chat_template_kwargs, own.task._toolbox
+        asking = Asking(tokens, batch_size, template_options=options, toolbox=toolbox)
         asking.require_valid(own.rows)
-        scripts.append(candidate.script(own.rows, asking, own.task.tags))
+        scripts.append(candidate.script(own.rows, asking, own.task))
         candidate.unload()
     scores = marked(exam.check, exam.rubric(scripts, device), exam.rows, scripts)
 

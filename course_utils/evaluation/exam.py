@@ -115,7 +115,8 @@ def set_exam(profile: Profile, run: ModelSource | None, request: Request) -> Exa
             f"A reply in {profile.dataset} has no single right answer, so there is no accuracy. "
             "Compare mean reward with --reward, or choose another --dataset."
         )
-    rows, check = task.load(split, request.limit), task.check
+    rows, check = task.sample(split, request.limit), task.check
+    task.groups_of(rows)
     if needs_answers and "answer" not in rows[0]:
         raise CourseError(
             f"{profile.dataset} has no 'answer' column that can be checked. "

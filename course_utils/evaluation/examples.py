@@ -28,14 +28,14 @@ def with_examples(rows: Sequence[Row], examples: Iterable[Example]) -> list[Row]
 
 
 def worked_examples(task: Task, shots: int, tested: Sequence[Row]) -> list[Example]:
-    """The first training rows that are not being tested, each with its demonstration."""
+    """Training rows, drawn at random, that are not being tested, each with its demonstration."""
     known = BUILT_IN.get(task.rows) if isinstance(task.rows, str) else None
     source = (
         replace(task, rows=known.examples(task.difficulty)) if known and known.examples else task
     )
     is_listed = source is not task
     taken, examples = set(map(question_key, tested)), []
-    rows = source.load(None if is_listed else "train")
+    rows = source.load() if is_listed else [row for _, row in source._shuffled("train")]
     for row in rows:
         if question_key(row) not in taken and (episode := task.demonstrated_episode(row)):
             reply = episode.messages if task._toolbox else episode.messages[0]["content"]

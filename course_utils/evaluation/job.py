@@ -48,7 +48,7 @@ def score_model(
     asking = Asking(max_new_tokens, batch_size, 0, None, *how)
     asking.require_valid(rows)
     candidate = Candidate(source, device)
-    scores = checked(check, rows, candidate.script(rows, asking, task.tags))
+    scores = checked(check, rows, candidate.script(rows, asking, task))
     candidate.discard_saved_replies()
     return scores
 
@@ -76,17 +76,17 @@ def _measure(
     exam: Exam, candidates: list[Candidate], asking: Asking, extras: _Extras, device: str
 ) -> dict[str, Any]:
     """Fields of an `Evaluation`. One model is in memory at a time, and the marking comes last."""
-    rows, tags = exam.rows, exam.task.tags
+    rows, task = exam.rows, exam.task
     repeated = [row for row in rows for _ in range(extras.samples)]
     with_shots = with_examples(rows, extras.examples)
     drawn = replace(asking, temperature=extras.temperature, seed=extras.seed)
     greedy, sampled, losses, few_shot = [], [], [], []
     for candidate in candidates:
-        greedy.append(candidate.script(rows, asking, tags))
-        sampled += [candidate.script(repeated, drawn, tags)] if repeated else []
+        greedy.append(candidate.script(rows, asking, task))
+        sampled += [candidate.script(repeated, drawn, task)] if repeated else []
         losses += [text_losses(*candidate.loaded(), extras.passages)] if extras.passages else []
         if extras.examples and candidate is candidates[-1]:
-            few_shot.append(candidate.script(with_shots, asking, tags))
+            few_shot.append(candidate.script(with_shots, asking, task))
         candidate.unload()
 
     rubric = exam.rubric(greedy + sampled + few_shot, device)
@@ -155,6 +155,7 @@ def evaluate(
     tags: tuple[str, str] | None = None,
     levels: Sequence[int] = (),
     trust_code: bool = False,
+    chat_template: str | None = None,
 ) -> Evaluation:
     """Score a Hub id, a model, adapter or run folder, `reference` or `tiny`, by greedy decoding.
 
@@ -164,9 +165,12 @@ def evaluate(
     """
     if min(samples, shots) < 0 or not (isfinite(temperature) and temperature > 0):
         raise CourseError("--samples and --shots must be 0 or more, and --temperature above 0.")
-    source = find_model(model)
+    source = find_model(model).with_template(chat_template)
     baseline = base_of(model, source) if baseline == "base" else baseline
-    other = None if baseline is None else find_model(baseline)
+    other = None
+    if baseline is not None:
+        other = find_model(baseline).with_template(chat_template).asked_like(source)
+        source = source.asked_like(other)
     run = next((each for each in (source, other) if each and each.trained_with), None)
     profile = profile_for(model, run)
     settings: dict[str, Any] = {

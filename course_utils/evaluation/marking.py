@@ -25,6 +25,7 @@ class Script:
 
     replies: Sequence[Reply]
     tags: Tags
+    groups: Sequence[str] | None = None  # of the rows, if the task has a `group_column`
 
 
 def _verdicts(check: Check, rows: Sequence[Row], script: Script) -> list[Any]:
@@ -54,9 +55,10 @@ def checked(check: Check | None, rows: Sequence[Row], script: Script) -> Scores:
                 correct=lenient,
                 strictly_correct=strict,
                 readable=readable,
+                group=group,
             )
-            for row, reply, (lenient, strict, readable) in zip(
-                rows, script.replies, marks, strict=True
+            for row, reply, (lenient, strict, readable), group in zip(
+                rows, script.replies, marks, script.groups or [None] * len(rows), strict=True
             )
         ]
     )

@@ -8,9 +8,13 @@ from course_utils.errors import CourseError
 from course_utils.evaluation.statistics import (
     Comparison,
     MeanComparison,
+    allowing_for_groups,
     compare,
     compare_means,
+    design_effect,
+    grouped_accuracy_interval,
     mean_interval,
+    widened,
     wilson_interval,
 )
 
@@ -27,6 +31,7 @@ class Answer:
     reward: float | None = None  # the weighted sum; None if there is no reward, or it gave no score
     scores: dict[str, float | None] = field(default_factory=dict, hash=False)  # by reward
     readable: bool | None = None  # whether the usual check found one answer in it
+    group: str | None = None  # the row's value in the task's `group_column`
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,11 @@ class Scores:
 
     def _interval(self, mark: str) -> Any:
         marks = [getattr(answer, mark) for answer in self.answers]
-        return None if None in marks else wilson_interval(sum(marks), len(marks))
+        if None in marks:
+            return None
+        if groups := _groups(self.answers):
+            return grouped_accuracy_interval(marks, groups)
+        return wilson_interval(sum(marks), len(marks))
 
     @property
     def correct(self) -> list[Any]:
@@ -95,20 +104,39 @@ class Scores:
         self.require_same_questions(baseline)
         if None in self.correct + baseline.correct:
             raise CourseError("These answers were not checked, so compare their rewards instead.")
-        return compare(baseline.correct, self.correct)
+        comparison = compare(baseline.correct, self.correct)
+        if groups := _groups(self.answers):
+            changes = [new - old for old, new in zip(baseline.correct, self.correct, strict=True)]
+            return allowing_for_groups(comparison, changes, groups)
+        return comparison
 
-    def paired_rewards(self, baseline: "Scores") -> list[tuple[float, float]]:
-        """(before, after), for each row on which both models were scored by the same rewards."""
+    def _paired(self, baseline: "Scores") -> list[tuple[Any, Any]]:
         self.require_same_questions(baseline)
         return [
-            (old.reward, new.reward)
+            (old, new)
             for old, new in zip(baseline.answers, self.answers, strict=True)
             if old.reward is not None and new.reward is not None and _gaps(old) == _gaps(new)
         ]
 
+    def paired_rewards(self, baseline: "Scores") -> list[tuple[float, float]]:
+        """(before, after), for each row on which both models were scored by the same rewards."""
+        return [(old.reward, new.reward) for old, new in self._paired(baseline)]
+
     def rewards_compared_with(self, baseline: "Scores") -> MeanComparison:
         pairs = self.paired_rewards(baseline)
-        return compare_means([old for old, _ in pairs], [new for _, new in pairs])
+        comparison = compare_means([old for old, _ in pairs], [new for _, new in pairs])
+        if groups := _groups([new for _, new in self._paired(baseline)]):
+            return allowing_for_groups(comparison, [new - old for old, new in pairs], groups)
+        return comparison
+
+    def _reward_interval(self) -> tuple[float, float] | None:
+        scored = [answer for answer in self.answers if answer.reward is not None]
+        rewards = [reward for reward in self.rewards if reward is not None]
+        if len(rewards) < 2:
+            return None
+        if groups := _groups(scored):
+            return widened(mean_interval(rewards), fmean(rewards), design_effect(rewards, groups))
+        return mean_interval(rewards)
 
     def to_dict(self) -> dict[str, Any]:
         names = ("accuracy", "accuracy_interval", "strict_accuracy", "strict_accuracy_interval")
@@ -118,13 +146,18 @@ class Scores:
         if self.has_rewards:
             scored = [reward for reward in self.rewards if reward is not None]
             summary["mean_reward"] = self.mean_reward
-            summary["mean_reward_interval"] = mean_interval(scored) if len(scored) > 1 else None
+            summary["mean_reward_interval"] = self._reward_interval()
             summary["unscored"] = len(self.answers) - len(scored)
             summary["rewards"] = {
                 name: _summary([answer.scores[name] for answer in self.answers])
                 for name in self.answers[0].scores
             }
         return summary
+
+
+def _groups(answers: list[Answer]) -> list[str]:
+    """Each answer's group, or nothing if the rows are not grouped."""
+    return [answer.group for answer in answers if answer.group is not None]
 
 
 def _gaps(answer: Answer) -> set[str]:

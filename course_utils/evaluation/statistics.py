@@ -1,13 +1,16 @@
 """95% intervals for an accuracy, a mean and a paired gain, the tests for a gain, and pass@k."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import comb, sqrt
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
+from typing import TypeVar
 
 from course_utils.errors import CourseError
+
+_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class MeanComparison:
         return f"{self.gain:+.3f} (95% interval {low:+.3f} to {high:+.3f}, p = {self.p_value:.2g})"
 
 
+AnyComparison = TypeVar("AnyComparison", Comparison, MeanComparison)
+
+
 def _require_pairs(before: Sequence[float], after: Sequence[float], least: int) -> None:
     if len(before) != len(after) or len(before) < least:
         raise CourseError(
@@ -58,6 +64,52 @@ def wilson_interval(right: int, total: int) -> tuple[float, float]:
         raise CourseError(f"{right} right of {total} is not a score. Give the two counts.")
     interval = binomtest(right, total).proportion_ci(method="wilson")
     return float(interval.low), float(interval.high)
+
+
+def design_effect(values: Sequence[float], groups: Sequence[str]) -> float:
+    """By what factor the variance of a mean grows because its rows come in groups.
+
+    Questions about one table tend to be right or wrong together, so they tell less than as many
+    separate ones would. This is the cluster-robust variance over the usual one, and at least 1.
+    """
+    mean, totals = fmean(values), defaultdict[str, float](float)
+    for value, group in zip(values, groups, strict=True):
+        totals[group] += value - mean
+    rows, count = len(values), len(totals)
+    separate = sum((value - mean) ** 2 for value in values)
+    if count == 1 or not separate:  # nothing shows that a group's rows are any more than one
+        return rows / count
+    together = sum(total**2 for total in totals.values())
+    return max(1.0, (together * count / (count - 1)) / (separate * rows / (rows - 1)))
+
+
+def widened(interval: tuple[float, float], middle: float, effect: float) -> tuple[float, float]:
+    """An interval around `middle`, for a variance that is `effect` times as large."""
+    low, high = (middle + (bound - middle) * sqrt(effect) for bound in interval)
+    return low, high
+
+
+def grouped_accuracy_interval(marks: Sequence[bool], groups: Sequence[str]) -> tuple[float, float]:
+    """Wilson's interval, for the number of separate rows that would tell as much as these."""
+    share, worth = fmean(marks), len(marks) / design_effect(marks, groups)
+    middle = share + _Z**2 / (2 * worth)
+    half = _Z * sqrt(share * (1 - share) / worth + _Z**2 / (4 * worth**2))
+    shrink = 1 + _Z**2 / worth
+    return max(0.0, (middle - half) / shrink), min(1.0, (middle + half) / shrink)
+
+
+def allowing_for_groups(
+    comparison: AnyComparison, changes: Sequence[float], groups: Sequence[str]
+) -> AnyComparison:
+    """The comparison, with the wider interval and weaker test of rows that come in groups."""
+    from scipy.stats import norm
+
+    effect = design_effect(changes, groups)
+    deviations = norm.isf(comparison.p_value / 2) / sqrt(effect)
+    low, high = widened(comparison.interval, comparison.gain, effect)
+    if isinstance(comparison, Comparison):
+        low, high = max(low, -1.0), min(high, 1.0)
+    return replace(comparison, interval=(low, high), p_value=float(2 * norm.sf(deviations)))
 
 
 def _correlation(both: int, fixed: int, broken: int, neither: int) -> float:

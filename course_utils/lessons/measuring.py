@@ -4,44 +4,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from course_utils.errors import CourseError
 from course_utils.profiles import Profile
-from course_utils.profiles.hardware import resolve_device
+from course_utils.profiles.hardware import gpu_bytes_in_use, peak_memory, resolve_device
 
 
 def never_tied(completions: Sequence[Any], **_: Any) -> list[int]:
     return [row % 2 for row in range(len(completions))]
-
-
-def _gpu_bytes_in_use() -> int:
-    """By every program, CUDA contexts included."""
-    import torch
-
-    free, total = torch.cuda.mem_get_info()
-    return total - free
-
-
-def _peak_bytes(device: str) -> int:
-    if device == "cuda":
-        import torch
-
-        return _gpu_bytes_in_use() - torch.cuda.memory_reserved() + torch.cuda.max_memory_reserved()
-    if device == "mps":  # its allocator keeps what it has taken
-        import torch
-
-        return torch.mps.driver_allocated_memory()
-    if sys.platform == "win32":
-        import psutil
-
-        return psutil.Process().memory_info().peak_wset
-    if sys.platform == "linux":  # getrusage would count the parent's memory at the fork
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def measure_memory(profile: Profile) -> int:
@@ -53,7 +24,7 @@ def measure_memory(profile: Profile) -> int:
         f"import {__name__} as m; m._measure_here()",
         worst.model_dump_json(),
     ]
-    not_the_runs = _gpu_bytes_in_use() if resolve_device(profile.device) == "cuda" else 0
+    not_the_runs = gpu_bytes_in_use() if resolve_device(profile.device) == "cuda" else 0
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2]
@@ -66,4 +37,4 @@ def _measure_here() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         run = train(Profile.model_validate_json(sys.argv[1]), output_dir=folder)
-    print(_peak_bytes(run.profile.device))
+    print(peak_memory(run.profile.device))

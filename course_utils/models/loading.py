@@ -21,7 +21,8 @@ from transformers import (
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from course_utils.errors import CourseError, first_line
-from course_utils.models.sources import ModelSource, NotFromHub, find_model
+from course_utils.models.chat_templates import use_template
+from course_utils.models.sources import ModelSource, NotFromHub, starting_model
 from course_utils.profiles import Profile
 from course_utils.profiles.hardware import fit_to_hardware, inference_precision, usable_attention
 
@@ -59,7 +60,7 @@ def _has_system_role(tokenizer: Any) -> bool:
 
 def lacks_system_role(tokenizer: Any) -> bool:
     """Whether `load_tokenizer` had to give it one."""
-    return str(tokenizer.chat_template).startswith(_SYSTEM_INTO_USER)
+    return _SYSTEM_INTO_USER in str(tokenizer.chat_template)
 
 
 def load_tokenizer(source: ModelSource) -> Any:
@@ -70,8 +71,13 @@ def load_tokenizer(source: ModelSource) -> Any:
         tokenizer = AutoTokenizer.from_pretrained(
             name, padding_side="left", trust_remote_code=False
         )
+    if source.chat_template:
+        use_template(tokenizer, source.chat_template)
     if tokenizer.chat_template is None:
-        raise CourseError(f"{name} has no chat template. Use its Instruct or chat version.")
+        raise CourseError(
+            f"{name} has no chat template, so it is probably a base model. Add --chat-template "
+            "plain, or use its Instruct version."
+        )
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     if isinstance(tokenizer.chat_template, str) and not _has_system_role(tokenizer):
@@ -144,7 +150,7 @@ def end_token_ids(model: Any, tokenizer: Any) -> list[int]:
 def load_policy(profile: Profile) -> tuple[Any, Any]:
     """The profile's starting model and its tokenizer. With `start_from`, its adapter is on it."""
     profile = fit_to_hardware(profile)
-    source = find_model(profile.start_from or profile.model_name)
+    source = starting_model(profile)
     if source.adapter is not None and not profile.start_from:
         raise CourseError(
             f"{profile.model_name} is an adapter. To train it further, give it as --from "

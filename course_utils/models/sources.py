@@ -4,12 +4,13 @@ import hashlib
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from course_utils._files import cache_folder, digest, read_json_lines
 from course_utils.errors import CourseError, first_line
+from course_utils.models.chat_templates import template_text
 from course_utils.profiles import Profile
 from course_utils.runs.folder import (
     FINAL_MODEL,
@@ -38,6 +39,21 @@ class ModelSource:
     weights: str  # a Hub id or a folder: the whole model, or the adapter's base
     adapter: Path | None = None
     trained_with: Path | None = None  # the record of the run that made it
+    chat_template: str | None = None  # Jinja source, to use in place of the one in its files
+
+    def with_template(self, name: str | None) -> "ModelSource":
+        """The model, to be asked through a named chat template or a file's, if one is given."""
+        return replace(self, chat_template=template_text(name)) if name else self
+
+    def asked_like(self, trained: "ModelSource | None") -> "ModelSource":
+        """The model, with the chat template that a run chose for it, if it is that run's base."""
+        profile = trained and trained.profile
+        if not (trained and profile and profile.chat_template) or self.chat_template:
+            return self
+        if self.adapter or self.weights != find_model(profile.model_name).weights:
+            return self
+        saved = Path(trained.adapter or trained.weights) / "chat_template.jinja"
+        return self.with_template(str(saved) if saved.is_file() else profile.chat_template)
 
     @property
     def profile(self) -> Profile | None:
@@ -163,6 +179,15 @@ def find_model(name: str | Path) -> ModelSource:
     return ModelSource(str(name))
 
 
+def starting_model(profile: Profile) -> ModelSource:
+    """What a run of this profile begins from, with the chat template that it will use."""
+    source = find_model(profile.start_from or profile.model_name)
+    earlier = source.profile
+    if earlier and earlier.chat_template == profile.chat_template:
+        return source  # its own tokenizer was saved with that template
+    return source.with_template(profile.chat_template)
+
+
 def _file_digest(path: Path) -> str:
     """Of the whole file up to 64 MB, and beyond that of 64 MB spread evenly through it."""
     size = path.stat().st_size
@@ -189,4 +214,5 @@ def model_fingerprint(source: ModelSource) -> str:
 
         config = try_to_load_from_cache(source.weights, "config.json")
         weights = [source.weights, Path(str(config)).parent.name]  # the commit
-    return digest([weights, source.adapter and _folder_digests(source.adapter)])
+    parts = [weights, source.adapter and _folder_digests(source.adapter)]
+    return digest([*parts, source.chat_template] if source.chat_template else parts)

@@ -1,7 +1,7 @@
-"""Tool calls for a model whose chat template has none, such as SmolLM2.
+"""Tool calls in a chat template: reading a model's own, and adding them where it has none.
 
-The model's own template is kept. A few lines in front of it list the tools in the system message,
-and write each call as text. The format is short, since on a CPU every token costs time:
+SmolLM2 has none. Its template is kept, and a few lines in front of it list the tools in the system
+message, and write each call as text. The format is short, since on a CPU every token costs time:
 
     >>> calculator(expression="24 + 13")
 """
@@ -22,6 +22,7 @@ from trl.chat_template_utils import (
 )
 
 from course_utils.errors import CourseError, first_line
+from course_utils.reading.tool_calls import has_own_tools, involves_tools
 
 _CALLS_AS_TEXT = r"""
 {%- set chat = namespace(messages=[], text="") %}
@@ -40,19 +41,35 @@ _CALLS_AS_TEXT = r"""
   {%- set has_system = messages[0].role == "system" %}
   {%- set chat.text = (messages[0].content ~ "\n" if has_system) ~ "You can call these tools:" %}
   {%- for tool in tools | map(attribute="function") %}
-    {%- set blanks = tool.parameters.properties | join("=..., ") ~ ("=..." if tool.parameters.properties) %}
+    {%- set named = tool.parameters.properties if tool.parameters else [] %}
+    {%- set blanks = named | join("=..., ") ~ ("=..." if named) %}
     {%- set chat.text = chat.text ~ "\n>>> " ~ tool.name ~ "(" ~ blanks ~ ") " ~ tool.description %}
   {%- endfor %}
   {%- set rest = chat.messages[1:] if has_system else chat.messages %}
   {%- set chat.messages = [{"role": "system", "content": chat.text}] + rest %}
 {%- endif %}
 {%- set messages = chat.messages -%}
+""".lstrip()
+# TRL gives a template the same tools for every row, so a row's own travel inside its prompt.
+_TOOLS_FROM_THE_PROMPT = r"""
+{%- set offered = namespace(tools=tools or none) %}
+{%- for message in messages %}
+  {%- if message.tools and message.role != "system" %}{%- set offered.tools = message.tools %}{%- endif %}
+{%- endfor %}
+{%- set tools = offered.tools -%}
 """.lstrip()  # noqa: E501
+_JSON_CALLS = {
+    "open_pattern": r"\n?<tool_call>",
+    "close_pattern": r"</tool_call>\s*",
+    "repeats": True,
+    "content": "json",
+    "transform": {"type": "function", "function": "{content}"},
+}
 _ARGUMENT = r"""(?P<key>\w+)\s*=\s*(?P<value>"(?:\\.|[^"\\])*"|\[.*\]|\{.*\}|[^,]+)"""
 
 
-def _response_template(tokenizer: Any) -> dict[str, Any]:
-    """How Transformers finds the calls in a reply."""
+def _response_template(tokenizer: Any, are_json: bool) -> dict[str, Any]:
+    """How Transformers finds the calls in a reply: as JSON in tags, or in our short form."""
     question = [{"role": "user", "content": "Hello."}]
     without, prompted = (
         tokenizer.apply_chat_template(question, tokenize=False, add_generation_prompt=adding)
@@ -61,8 +78,8 @@ def _response_template(tokenizer: Any) -> dict[str, Any]:
     end_id = get_chat_template_end_of_turn_token_id(tokenizer)
     end = re.escape(tokenizer.eos_token if end_id is None else tokenizer.decode([end_id]))
     values = {"name": "json", "args": {"allow_non_json": True}}
-    calls = {
-        "open_pattern": r"(?:\n|(?<!\S) ?)>>> (?P<name>\w+)\(",
+    short_calls = {
+        "open_pattern": r"(?:\n|(?<!\S) ?)>>> (?P<name>\w[\w.-]*)\(",
         "close_pattern": rf"\)(?=\n>>> |\s*{end})",
         "repeats": True,
         "content": "xml-inline",  # which, despite its name, reads any pairs of keys and values
@@ -73,8 +90,19 @@ def _response_template(tokenizer: Any) -> dict[str, Any]:
     return {
         "defaults": {"role": "assistant"},
         "start_anchor": prompted.removeprefix(without),
-        "fields": {"tool_calls": calls, "content": text},
+        "fields": {"tool_calls": _JSON_CALLS if are_json else short_calls, "content": text},
     }
+
+
+def _writes_json_calls(tokenizer: Any) -> bool:
+    """Whether the template puts a call in <tool_call> tags as JSON, as Granite's and Qwen's do."""
+    call = {"type": "function", "function": {"name": "count", "arguments": {"item": "pens"}}}
+    chat = [
+        {"role": "user", "content": "Hello."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+    ]
+    written = "".join(tokenizer.apply_chat_template(chat, tokenize=False).split())
+    return '<tool_call>{"name":"count","arguments":{"item":"pens"}}</tool_call>' in written
 
 
 def allow_tool_calls(tokenizer: Any, tools: Sequence[Any] = ()) -> Any:
@@ -95,11 +123,26 @@ def allow_tool_calls(tokenizer: Any, tools: Sequence[Any] = ()) -> Any:
         tokenizer.chat_template = _CALLS_AS_TEXT + tokenizer.chat_template
         if not supports_tool_calling(tokenizer):
             raise CourseError("This model's chat template refuses a tool's message. Try another.")
-    if str(tokenizer.chat_template).startswith(_CALLS_AS_TEXT):
-        tokenizer.response_template = _response_template(tokenizer)
+    if _CALLS_AS_TEXT.partition("\n")[0] in str(tokenizer.chat_template):
+        tokenizer.response_template = _response_template(tokenizer, are_json=False)
     elif not any(getattr(tokenizer, n, None) for n in ("response_template", "response_schema")):
         try:
             add_response_schema(tokenizer)
-        except ValueError as error:
-            raise CourseError(f"TRL cannot read this model's calls: {first_line(error)}") from error
+        except ValueError as error:  # TRL knows a template only by its exact text
+            if not _writes_json_calls(tokenizer):
+                raise CourseError(
+                    "This model writes its tool calls in a form that cannot be read. Give its "
+                    "tokenizer a response_template, or use --chat-template plain."
+                ) from error
+            tokenizer.response_template = _response_template(tokenizer, are_json=True)
     return tokenizer
+
+
+def allow_tools_in(tokenizer: Any, prompts: Sequence[Any]) -> None:
+    """Makes the tokenizer show the tools that these prompts offer, and their earlier calls."""
+    if not any(map(involves_tools, prompts)):
+        return
+    allow_tool_calls(tokenizer)
+    template = tokenizer.get_chat_template(tools=[])
+    if any(map(has_own_tools, prompts)) and _TOOLS_FROM_THE_PROMPT not in template:
+        tokenizer.chat_template = _TOOLS_FROM_THE_PROMPT + template

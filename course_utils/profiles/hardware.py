@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -43,6 +44,35 @@ def detect_hardware() -> Hardware:
     card = torch.cuda.get_device_properties(0)
     memory_gb = round(card.total_memory / 1e9, 1)
     return Hardware(cpu, cores, card.name, memory_gb, torch.version.cuda, card.major >= 8)
+
+
+def gpu_bytes_in_use() -> int:
+    """By every program, CUDA contexts included."""
+    import torch
+
+    free, total = torch.cuda.mem_get_info()
+    return total - free
+
+
+def peak_memory(device: str) -> int:
+    """The most bytes that this process has held on the device."""
+    if device == "cuda":
+        import torch
+
+        return gpu_bytes_in_use() - torch.cuda.memory_reserved() + torch.cuda.max_memory_reserved()
+    if device == "mps":  # its allocator keeps what it has taken
+        import torch
+
+        return torch.mps.driver_allocated_memory()
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    if sys.platform == "linux":  # getrusage would count the parent's memory at the fork
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def suitable_device(hardware: Hardware) -> tuple[str, str]:

@@ -10,7 +10,16 @@ from course_utils.errors import CourseError, did_you_mean
 from course_utils.profiles.hardware import detect_hardware, suitable_device
 from course_utils.profiles.settings import Profile
 
-PROFILE_NAMES = ("tiny", "cpu", "reasoning", "t4", "a100", "llama-8b-qlora", "tldr-3b-qlora")
+PROFILE_NAMES = (
+    "tiny",
+    "cpu",
+    "reasoning",
+    "wikisql",
+    "t4",
+    "a100",
+    "llama-8b-qlora",
+    "tldr-3b-qlora",
+)
 
 
 def _read(path: Path) -> Profile:

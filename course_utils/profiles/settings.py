@@ -74,6 +74,7 @@ class Profile(BaseModel):
 
     model_name: str = Field(min_length=1)
     start_from: str | None = Field(None, min_length=1)  # a run, whose weights are trained further
+    chat_template: str | None = Field(None, min_length=1)  # in place of the model's own
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Precision = "fp32"
     load_in_4bit: bool = False
@@ -147,6 +148,7 @@ class Profile(BaseModel):
     wandb_run_name: str | None = None
     eval_every: int | None = Field(None, gt=0)  # steps between looks at the validation split
     keep_best: bool = False  # also save the model that scores best on the validation split
+    stop_on_collapse: bool = True
     eval_prompts: int = Field(32, gt=0)
     logging_steps: int = Field(1, gt=0)
     save_steps: int = Field(50, gt=0)
@@ -210,9 +212,10 @@ class Profile(BaseModel):
         is_new_method = bool(changes.get("lora_rank", self.lora_rank)) != bool(self.lora_rank)
         outdated = []
         for rate, relative in RELATIVE_RATES.items():
+            was_for_another = getattr(self, relative) and (is_new_model or is_new_method)
             if rate in changes:
                 outdated.append(relative)
-            elif relative in changes or (getattr(self, relative) and (is_new_model or is_new_method)):
+            elif relative in changes or was_for_another:
                 outdated.append(rate)
         return dict.fromkeys(outdated)
 

@@ -26,10 +26,11 @@ from course_utils.reading.shapes import (
     joining_template,
     lettered,
 )
+from course_utils.reading.tool_calls import TOOLS, Message, offer_tools
 
 _NOT_FOR_THE_MODEL = re.compile(
     "answer|solution|working|reason|rationale|explan|output|response|completion|reference|summary"
-    "|note|comment|source|chosen|rejected|test|rubric|target"
+    "|note|comment|source|chosen|rejected|test|rubric|target|^tools$|^accepted$"
 )
 _PARTS_OF_A_QUESTION = ("input", *BEFORE_QUESTION, *OPTION_LISTS)
 _BLANK_OPTION = re.compile(r"\n[A-J]\) (?=\n|$)")
@@ -97,7 +98,7 @@ def _require_no_verdicts(kept: Placed, has_reply: bool, source: str) -> None:
 
 def _chat(
     record: dict[str, Any], prompt: str, template: str | None, joined: list[str], where: str
-) -> list[dict[str, str]]:
+) -> list[Message]:
     text = record.get(prompt)
     if template and joined:
         parts = dict.fromkeys(joined) | record
@@ -143,7 +144,12 @@ def make_rows(records: Records, options: ReadOptions, source: str) -> list[Row]:
         _chat(record, prompt_name or "", template, joined, f"{source}, {place},")
         for place, record in kept
     ]
-    replies = [chat.pop()["content"] if chat[-1]["role"] == "assistant" else None for chat in chats]
+    endings = [chat.pop() if chat[-1]["role"] == "assistant" else {} for chat in chats]
+    ends_in_calls = any("tool_calls" in ending for ending in endings)
+    replies = [None if ends_in_calls else ending.get("content") for ending in endings]
+    if TOOLS in others:
+        places = [f"{source}, {place}," for place, _ in kept]
+        offer_tools(chats, [record.get(TOOLS) for _, record in kept], places)
 
     if answer_name == "label" and options.answer_column is None:
         _require_no_verdicts(kept, any(replies), source)
@@ -153,6 +159,11 @@ def make_rows(records: Records, options: ReadOptions, source: str) -> list[Row]:
         values = as_letters(values, kept, source) if joined else values
         for row, gold in zip(rows, gold_answers(values, kept, source), strict=True):
             row["answer"] = gold
+    elif options.needs_answer and ends_in_calls:
+        raise CourseError(
+            f"The chats of {source} end in tool calls, which the usual check cannot judge. Add "
+            "--task bfcl, whose check compares calls."
+        )
     elif options.needs_answer and options.answer_column is None and others:
         raise CourseError(
             f"{source} has no 'answer' column; it has {listed(seen)}. Rename one, or choose "
@@ -168,6 +179,9 @@ def make_rows(records: Records, options: ReadOptions, source: str) -> list[Row]:
         extras |= {"answer": "answer"} if "answer" in extras and not answer_name else {}
     for row, (_, record) in zip(rows, kept, strict=True):
         row |= {kept_as: record.get(name) for name, kept_as in extras.items()}
+    if ends_in_calls:
+        for row, ending in zip(rows, endings, strict=True):
+            row["tool_calls"] = ending.get("tool_calls", [])
     return rows
 
 

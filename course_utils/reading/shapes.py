@@ -6,6 +6,7 @@ from typing import Any
 from unicodedata import normalize
 
 from course_utils.reading.records import as_text, warn_once
+from course_utils.reading.tool_calls import TOOLS, Message, as_calls, as_tools
 
 _ROLES = {"human": "user", "developer": "system"} | dict.fromkeys(
     ("gpt", "model", "bot", "ai", "chatgpt"), "assistant"
@@ -32,7 +33,7 @@ def _role(written: str) -> str:
     return role
 
 
-def as_chat(value: Any) -> list[dict[str, str]] | None:
+def as_chat(value: Any) -> list[Message] | None:
     """Text, or messages in OpenAI's, ShareGPT's or Gemini's form. None for anything else."""
     if not isinstance(value, list):
         return [{"role": "user", "content": text}] if (text := as_text(value)) else None
@@ -43,9 +44,16 @@ def as_chat(value: Any) -> list[dict[str, str]] | None:
         role = turn.get("role") or turn.get("from")
         given = (_content(turn.get(key)) for key in ("content", "value", "parts", "text"))
         content = next((each for each in given if each is not None), None)
-        if not isinstance(role, str) or content is None:
+        calls = as_calls(turn.get("tool_calls"))
+        is_unreadable = turn.get("tool_calls") and not calls
+        if not isinstance(role, str) or is_unreadable or (content is None and not calls):
             return None
-        chat.append({"role": _role(role), "content": content})
+        message: Message = {"role": _role(role), "content": content or ""}
+        if calls:
+            message["tool_calls"] = calls
+        if tools := as_tools(turn.get(TOOLS)):
+            message[TOOLS] = tools
+        chat.append(message)
     return chat
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ def last_whole_checkpoint(folder: Path, processes: int = 1) -> tuple[int, Path] 
 # None of these affects the weights.
 _MAY_CHANGE = {
     *("name", "description", "logging_steps", "save_steps", "grpo.save_total_limit"),
-    *("use_wandb", "wandb_project", "wandb_run_name"),
+    *("use_wandb", "wandb_project", "wandb_run_name", "stop_on_collapse"),
     *("quickstart_steps", "eval_rows", "eval_max_new_tokens"),
     *RELATIVE_RATES.values(),  # what counts is the rate that came of it
     "exact_text",  # where it matters, the digest of the rows changes
@@ -84,9 +85,13 @@ _MAY_CHANGE = {
 
 def digest_of(dataset: Any) -> str | None:
     """Of the size, and of up to 20,000 evenly spaced rows. None for a stream."""
+    import pyarrow
+
     if not hasattr(dataset, "__len__"):
         return None
     rows = dataset[:: len(dataset) // 20_000 + 1]
+    with suppress(ValueError, TypeError, OverflowError):  # stored digests are of Arrow's values
+        rows = pyarrow.table(rows).to_pydict()
     # An object such as an image has no stable text, so only its type counts.
     text = json.dumps([len(dataset), rows], default=lambda value: type(value).__name__)
     return hashlib.sha256(text.encode()).hexdigest()

@@ -21,6 +21,7 @@ from course_utils.profiles import Profile, detect_hardware
 FORMAT_VERSION = 1
 RECORD, METRICS, SAMPLES, FINAL_MODEL = "run.json", "metrics.jsonl", "samples.jsonl", "final_model"
 EVAL_METRICS, BEST_MODEL = "eval_metrics.jsonl", "best_model"
+LAST_GOOD_MODEL = "last_good_model"  # of a run that collapsed
 EARLIER_MODEL = "final_model-at-{}"  # the result of a run that was then made longer
 TRAINED_WITH = "trained_with.json"  # a copy of run.json that travels with the weights
 WARM_START = (
@@ -35,9 +36,9 @@ SHIPPED = {  # adapters that come with the course
 }
 
 # TRL writes a README.md with every checkpoint.
-_MODELS = (FINAL_MODEL, BEST_MODEL, EARLIER_MODEL.format("*"), "checkpoint-*")
+_MODELS = (FINAL_MODEL, BEST_MODEL, LAST_GOOD_MODEL, EARLIER_MODEL.format("*"), "checkpoint-*")
 _OWN_NAMES = (METRICS, EVAL_METRICS, SAMPLES, *_MODELS, "README.md", RECORD)
-_PATHS = ("task", "dataset", "rewards", "reward_model", "model_name", "start_from")
+_PATHS = ("task", "dataset", "rewards", "reward_model", "model_name", "start_from", "chat_template")
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "bitsandbytes", "datasets", "accelerate")
 
 
@@ -54,6 +55,11 @@ class Run:
     def best_model(self) -> Path:
         """It exists if the run had `keep_best`."""
         return self.folder / BEST_MODEL
+
+    @property
+    def last_good_model(self) -> Path:
+        """It exists if the run was of an adapter, and collapsed."""
+        return self.folder / LAST_GOOD_MODEL
 
     def metrics(self) -> list[dict[str, Any]]:
         """One entry for each logged step, under TRL's names."""

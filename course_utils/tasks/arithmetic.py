@@ -137,4 +137,5 @@ BUILT_IN = BuiltIn(
     prompt_tokens=50,
     audit_rows=AUDIT_ROWS,
     examples=_examples,
+    is_generated=True,
 )

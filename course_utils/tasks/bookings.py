@@ -87,4 +87,5 @@ BUILT_IN = BuiltIn(
         max_new_tokens=40,
     ),
     prompt_tokens=70,
+    is_generated=True,
 )

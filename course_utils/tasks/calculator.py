@@ -48,4 +48,5 @@ BUILT_IN = BuiltIn(
         max_new_tokens=256,
     ),
     prompt_tokens=140,
+    is_generated=True,
 )

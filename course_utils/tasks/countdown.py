@@ -95,4 +95,5 @@ BUILT_IN = BuiltIn(
         max_new_tokens=96,
     ),
     prompt_tokens=80,
+    is_generated=True,
 )

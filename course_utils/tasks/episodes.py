@@ -1,6 +1,8 @@
 """A task's tools and environment, as TRL takes them, and one episode played by TRL's rules."""
 
 import inspect
+import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +11,12 @@ from typing import Any
 
 from course_utils.errors import CourseError, first_line
 from course_utils.reading.records import Row
+from course_utils.reading.tool_calls import Message, as_calls
 from course_utils.rewards.calling import Reward, awaited
 from course_utils.tasks.tool_limits import Tool, ToolLimits
 
-Message = dict[str, Any]
+CALL_TAG = "<tool_call>"
+_CALL_LINE = re.compile(rf"^{CALL_TAG}(.*)</tool_call>$", re.MULTILINE)
 
 
 def tool_call(name: str, text: str = "", /, **arguments: Any) -> Message:
@@ -22,6 +26,19 @@ def tool_call(name: str, text: str = "", /, **arguments: Any) -> Message:
     """
     call = {"type": "function", "function": {"name": name, "arguments": arguments}}
     return {"role": "assistant", "content": text, "tool_calls": [call]}
+
+
+def with_calls_as_text(message: Message) -> str:
+    """A reply's words, and then each of its calls as JSON in tags, on a line of its own."""
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    lines = [f"{CALL_TAG}{json.dumps(each, ensure_ascii=False)}</tool_call>" for each in functions]
+    return "\n".join([message.get("content") or "", *lines]).strip()
+
+
+def calls_in(text: str) -> list[dict[str, Any]]:
+    """For the check of a row with tools of its own: each call, as its `name` and `arguments`."""
+    calls = (as_calls(line) for line in _CALL_LINE.findall(text))
+    return [call["function"] for listed in calls for call in listed or ()]
 
 
 def _tool_names(kind: type) -> list[str]:

@@ -42,4 +42,5 @@ BUILT_IN = BuiltIn(
         max_new_tokens=48,
     ),
     prompt_tokens=100,
+    is_generated=True,
 )

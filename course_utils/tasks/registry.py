@@ -13,6 +13,7 @@ from course_utils.rewards.completions import Tags
 from course_utils.runs.folder import SHIPPED, with_paths_changed
 from course_utils.tasks import (
     arithmetic,
+    bfcl,
     bookings,
     calculator,
     countdown,
@@ -22,6 +23,7 @@ from course_utils.tasks import (
     sql,
     steps,
     tldr,
+    wikisql,
 )
 from course_utils.tasks.code import load_objects
 from course_utils.tasks.task import CORRECTNESS, BuiltIn, Task, gives_answer
@@ -38,6 +40,8 @@ BUILT_IN: dict[str, BuiltIn] = {
     "calculator": calculator.BUILT_IN,
     "posts": posts.BUILT_IN,
     "sql": sql.BUILT_IN,
+    "bfcl": bfcl.BUILT_IN,
+    "wikisql": wikisql.BUILT_IN,
 }
 IN_MEMORY = "python-task-"  # how the name starts of a task that has no file to be loaded from
 _in_memory: dict[str, Task] = {}

@@ -94,4 +94,5 @@ BUILT_IN = BuiltIn(
         max_new_tokens=48,
     ),
     prompt_tokens=70,
+    is_generated=True,
 )

@@ -192,4 +192,5 @@ BUILT_IN = BuiltIn(
         max_new_tokens=128,
     ),
     prompt_tokens=120,
+    is_generated=True,
 )

@@ -1,6 +1,7 @@
 """A task: its rows, its prompt, its check, its rewards and its demonstrations, in one object."""
 
 import inspect
+import random
 import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -15,6 +16,7 @@ from course_utils.reading.json_files import listed_records
 from course_utils.reading.names import TRL_ARGUMENTS
 from course_utils.reading.records import Columns, ReadOptions, Row, first_answer
 from course_utils.reading.sources import SUFFIXES, read_rows
+from course_utils.reading.tool_calls import as_calls, has_own_tools
 from course_utils.rewards.calling import (
     Reward,
     awaited,
@@ -23,13 +25,13 @@ from course_utils.rewards.calling import (
     reward_name,
     users_line,
 )
-from course_utils.rewards.checking import is_correct, require_golds
+from course_utils.rewards.checking import Verdict, is_correct, require_golds
 from course_utils.rewards.completions import DEFAULT_TAGS, Tags, completion_text
 from course_utils.rewards.library import make_correctness_reward, rewards_by_name
 from course_utils.rewards.rubric import Rubric, checked_weights
 from course_utils.rewards.spans import marked_answer
 from course_utils.tasks.code import load_objects
-from course_utils.tasks.episodes import Episode, Toolbox
+from course_utils.tasks.episodes import Episode, Toolbox, with_calls_as_text
 from course_utils.tasks.tool_limits import Tool, ToolLimits
 
 Check = Callable[[str, Row], bool]
@@ -43,9 +45,20 @@ def gives_answer(text: str, row: Row) -> bool:
 
 
 def check_as_reward(check: Check, tags: Tags) -> Reward:
+    """A reward of 1 for each reply that passes the check, and 0 for each that does not."""
+
+    def text_of(completion: Any, row: Row) -> str:
+        if has_own_tools(row["prompt"]) and not isinstance(completion, str):
+            completion = with_calls_as_text(completion[-1])  # nothing runs them, so they are it
+        return tags.after_thinking(completion)
+
     def verdict(text: str, row: Row) -> float:
         given = awaited(check(text, row))
-        if given and (isinstance(given, str) or (isinstance(given, Real) and given != 1)):
+        if isinstance(given, Verdict):
+            given = given.correct
+        # Such a value counts as true whatever it says, as (False, "why") does.
+        is_misleading = isinstance(given, Collection) or (isinstance(given, Real) and given != 1)
+        if is_misleading and given:
             raise TypeError(f"a check must return True or False, not {given!r:.40}")
         return float(bool(given))
 
@@ -55,9 +68,9 @@ def check_as_reward(check: Check, tags: Tags) -> Reward:
         columns["prompt"] = prompts
         if environments := columns.pop("environments", None):
             columns["environment"] = environments
+        rows = [Columns({n: v[place] for n, v in columns.items()}) for place in range(len(prompts))]
         return [
-            verdict(tags.after_thinking(each), Columns({n: v[place] for n, v in columns.items()}))
-            for place, each in enumerate(completions)
+            verdict(text_of(each, row), row) for each, row in zip(completions, rows, strict=True)
         ]
 
     reward.__name__ = reward_name(check).replace("<lambda>", "check")
@@ -107,6 +120,7 @@ class Task:
     environment: Callable[[], Any] | None = None  # a class, as for TRL's environment_factory
     tool_limits: ToolLimits = ToolLimits()  # noqa: RUF009 - it is frozen
     max_new_tokens: int | None = None
+    group_column: str | None = None  # rows that share its value are not independent
     tags: Tags | None = None
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
 
@@ -238,10 +252,50 @@ class Task:
             raise CourseError(
                 f"The {split or 'train'} split has no rows. Add more rows to the data."
             )
+        self._require_judgeable_calls(rows)
         for row in rows:
             if self.system_prompt and row["prompt"][0]["role"] != "system":
                 row["prompt"].insert(0, {"role": "system", "content": self.system_prompt})
         return rows
+
+    def _shuffled(self, split: str | None) -> list[tuple[int, Row]]:
+        """The rows with their numbers, in a random order that is the same every time."""
+        numbered = list(enumerate(self.load(split)))
+        known = (each for name, each in _built_in().items() if self.rows in (name, each.task.rows))
+        if not any(each.is_generated for each in known):
+            random.Random(0).shuffle(numbered)
+        return numbered
+
+    def sample(self, split: str | None, size: int | None) -> list[Row]:
+        """A seeded random sample of the rows, in their own order. A size of None gives them all.
+
+        A file is often sorted, so its first rows would not stand for the rest.
+        """
+        if size is not None and size < 1:
+            raise CourseError(f"The limit cannot be {size}. Ask for at least one row.")
+        return [row for _, row in sorted(self._shuffled(split)[:size], key=lambda pair: pair[0])]
+
+    def groups_of(self, rows: Sequence[Row]) -> list[str] | None:
+        """Each row's value in the `group_column`, if the task has one."""
+        if self.group_column is None:
+            return None
+        try:
+            return [str(Columns(row)[self.group_column]) for row in rows]
+        except KeyError:
+            raise CourseError(
+                f"The rows have no column '{self.group_column}' to be grouped by. They have "
+                f"{', '.join(rows[0])}."
+            ) from None
+
+    def _require_judgeable_calls(self, rows: Sequence[Row]) -> None:
+        offering = [row for row in rows if has_own_tools(row["prompt"])]
+        if offering and self._toolbox:
+            raise CourseError("The task has tools, and so do its rows. Remove one or the other.")
+        if self._needs_answer and any(as_calls(row.get("answer")) for row in offering):
+            raise CourseError(
+                "The answers are tool calls, which the usual check cannot judge. Name their "
+                "column 'tool_calls', and add --task bfcl, whose check compares calls."
+            )
 
     def _good_turns(self, row: Row) -> list[Any]:
         gold, tags = first_answer(row) or None, self.tags or DEFAULT_TAGS
@@ -336,6 +390,7 @@ class BuiltIn:
 
     task: Task
     hub_id: str | None = None
+    is_generated: bool = False  # so its first rows are a fair sample already
     prompt_tokens: int = 150  # a round figure with the chat template, for the memory estimate
     audit_rows: Sequence[Row] = ()  # chosen to trip a careless reward, and needing no download
     examples: Callable[[str], Iterable[Row]] | None = None  # by difficulty, for a few-shot prompt

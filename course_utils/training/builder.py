@@ -1,6 +1,7 @@
 """From a profile and a task to a trainer, by way of the configs that TRL and PEFT take."""
 
 from collections.abc import Collection
+from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from course_utils.data import Row
 from course_utils.errors import CourseError, did_you_mean, first_line
 from course_utils.models.judging import profile_rubric
 from course_utils.models.loading import end_token_ids, load_policy
-from course_utils.models.tool_template import allow_tool_calls
+from course_utils.models.tool_template import allow_tool_calls, allow_tools_in
 from course_utils.profiles import Profile
 from course_utils.profiles.hardware import fit_to_hardware
 from course_utils.rewards.completions import tags_in_use
@@ -127,14 +128,18 @@ def lora_config(profile: Profile) -> LoraConfig | None:
     )
 
 
-def _as_dataset(rows: list[Row], source: str) -> Any:
-    try:
-        return Dataset.from_list(rows)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise CourseError(
-            f"A column of {source} cannot be stored ({first_line(error)}). "
-            "Give all the values in a column one type."
-        ) from error
+def _as_dataset(rows: list[Row]) -> Any:
+    """A dataset that gives back these very rows.
+
+    Arrow would give every row the same nested keys, and the same type of number. So it stores
+    only the rows' numbers.
+    """
+
+    def look_up(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
+        return {name: [deepcopy(rows[n].get(name)) for n in batch[name]] for name in batch}
+
+    numbers = list(range(len(rows)))
+    return Dataset.from_dict(dict.fromkeys(rows[0], numbers)).with_transform(look_up)
 
 
 def _add_helpers(trainer: Any, profile: Profile) -> None:
@@ -156,12 +161,13 @@ def build_trainer(
     profile: Profile, task: Task, rows: list[Row], held_out: list[Row], folder: Path
 ) -> Any:
     """The one way from settings to a trainer: every setting of the profile takes effect here."""
-    config, dataset = grpo_config(profile, folder), _as_dataset(rows, profile.dataset)
+    config, dataset = grpo_config(profile, folder), _as_dataset(rows)
     with advice_on_memory("loading"):
         model, tokenizer = load_policy(profile)
         if toolbox := task._toolbox:
             allow_tool_calls(tokenizer, toolbox.tools_of(toolbox.new_environment()))
             config.max_tool_calling_iterations = toolbox.limits.turns
+        allow_tools_in(tokenizer, [row["prompt"] for row in rows + held_out])
         tags = tags_in_use(tokenizer, rows[0]["prompt"], task.chat_template_kwargs, task.tags)
         rubric = profile_rubric(profile, task, end_token_ids(model, tokenizer), tags)
         config.reward_weights = rubric.weights
@@ -175,7 +181,7 @@ def build_trainer(
                 processing_class=tokenizer,
                 reward_funcs=list(rubric.functions),
                 train_dataset=dataset,
-                eval_dataset=_as_dataset(held_out, profile.dataset) if held_out else None,
+                eval_dataset=_as_dataset(held_out) if held_out else None,
                 args=config,
                 **toolbox.trl_arguments(),
                 peft_config=None if isinstance(model, PeftModel) else lora_config(profile),

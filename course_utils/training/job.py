@@ -1,5 +1,6 @@
 """`train`: check everything that is cheap to check, then load the model and train it."""
 
+import math
 import random
 from dataclasses import replace
 from pathlib import Path
@@ -7,8 +8,9 @@ from typing import Any
 
 from course_utils._console import notify
 from course_utils.errors import CourseError, require_enough_prompts
+from course_utils.models.chat_templates import require_room_to_think
 from course_utils.models.libraries import quiet_libraries
-from course_utils.models.sources import find_model
+from course_utils.models.sources import find_model, starting_model
 from course_utils.profiles import Profile
 from course_utils.profiles.hardware import fit_to_hardware, usable_attention
 from course_utils.reading.records import Row
@@ -44,11 +46,27 @@ def validation_rows(profile: Profile, task: Task, keep_names: bool = True) -> li
         return []
     if profile.split == "validation" or (task._is_one_table and profile.split is None):
         raise CourseError("Evaluation needs rows that are not trained on. Add --split train.")
-    return task.load("validation", profile.eval_prompts, _keep_names=keep_names)
+    if not keep_names:
+        return task.load("validation", profile.eval_prompts, _keep_names=False)
+    return task.sample("validation", profile.eval_prompts)
 
 
-def prepare(profile: Profile, task: Task, where: Destination) -> tuple[Any, Run]:
-    """A trainer that will fill its run folder, and that run. No trainer, if it has finished."""
+def _require_room_to_think(profile: Profile, task: Task) -> None:
+    source = starting_model(profile)
+    quiet_libraries()
+    from course_utils.models.loading import load_tokenizer
+
+    limit = profile.grpo.get("max_completion_length", profile.max_new_tokens)
+    require_room_to_think(load_tokenizer(source), task.chat_template_kwargs, limit or math.inf)
+
+
+def prepare(
+    profile: Profile, task: Task, where: Destination, check_limit: bool = False
+) -> tuple[Any, Run]:
+    """A trainer that will fill its run folder, and that run. No trainer, if it has finished.
+
+    `check_limit` is for a token limit that was not chosen with this model in mind.
+    """
     plan = batch_plan(profile)
     check_settings(profile, plan)
     if not where.record:
@@ -73,6 +91,8 @@ def prepare(profile: Profile, task: Task, where: Destination) -> tuple[Any, Run]
     task = task._with_rewards_loaded()
     task._require_scorable(rows, profile.dataset, judges=bool(profile.reward_model))
     require_enough_prompts(len(rows), plan.prompts_per_generation, "lower --batch-size")
+    if check_limit and not is_warming:
+        _require_room_to_think(profile, task)
     if is_warming:
         run_warm_start(before, task, replace(where, output_dir=folder / WARM_START))
     require_start_outside(folder, profile, where)
@@ -115,15 +135,19 @@ def train(
     ):
         return run_warm_start(*resolve_settings(profile, where, task=task, **settings), where)
     chosen, loaded = resolve_settings(profile, where, task=task, **settings)
-    trainer, run = prepare(chosen, loaded, where)
+    is_limit_open = not (record or chosen.start_from or settings.get("max_new_tokens"))
+    trainer, run = prepare(chosen, loaded, where, check_limit=is_limit_open)
     if trainer is None:
         return run
     from course_utils.models.fast.rough import rough_products
+    from course_utils.training.collapse import CollapseGuard
     from course_utils.training.live_curve import HeldOutScores, LiveRewardCurve
     from course_utils.training.recording import wandb_run
 
     LiveRewardCurve.attach(trainer)
     trainer.add_callback(HeldOutScores())
+    if chosen.stop_on_collapse:
+        trainer.add_callback(CollapseGuard(trainer, run))
     with wandb_run(run, trainer.accelerator.is_main_process), rough_products(chosen.rough_products):
         trainer.train()
     trainer.accelerator.wait_for_everyone()

@@ -2,13 +2,14 @@
 
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from transformers import PrinterCallback, TrainerCallback
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 
-from course_utils._console import in_notebook, notify
+from course_utils._console import duration, in_notebook, notify
 from course_utils.display.progress import progress
 from course_utils.training.trl_hooks import latest_samples
 
@@ -22,6 +23,7 @@ class LiveRewardCurve(TrainerCallback):
         self._trainer = trainer
         self._displays: list[Any] = []
         self._started = self._drawn = 0.0
+        self._recent: deque[tuple[int, float]] = deque(maxlen=20)  # steps, and when they ended
 
     @classmethod
     def attach(cls, trainer: Any) -> None:
@@ -29,8 +31,19 @@ class LiveRewardCurve(TrainerCallback):
             trainer.remove_callback(printer)
         trainer.add_callback(cls(trainer))
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._started = time.monotonic()
+        self._recent.clear()
+        self._recent.append((state.global_step, self._started))
+        if state.is_world_process_zero and not in_notebook():
+            notify(f"Training for {state.max_steps} steps, at a rate of {args.learning_rate:g}.")
+
+    def _seconds_left(self, state: Any, now: float) -> float:
+        """At the pace of the latest steps, since replies grow or shrink as a run goes on."""
+        step, then = self._recent[0]
+        self._recent.append((state.global_step, now))
+        pace = (now - then) / max(state.global_step - step, 1)
+        return pace * (state.max_steps - state.global_step)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
         if not state.is_world_process_zero or "reward" not in logs:
@@ -38,12 +51,16 @@ class LiveRewardCurve(TrainerCallback):
         now, is_last = time.monotonic(), state.global_step >= state.max_steps
         minutes = (now - self._started) / 60
         status = f"Step {state.global_step} of {state.max_steps}, {minutes:.1f} min"
+        if not is_last:
+            status += f", about {duration(self._seconds_left(state, now))} left"
+        tied = f"{logs.get('frac_reward_zero_std') or 0:.0%} of groups tied"
         if not in_notebook():
             length = logs["completions/mean_length"]
             reward = "not scored" if logs["reward"] is None else f"reward {logs['reward']:.2f}"
-            print(f"{status}: {reward}, {length:.0f} tokens", file=sys.stderr)
+            print(f"{status}: {reward}, {length:.0f} tokens, {tied}", file=sys.stderr)
         elif is_last or now - self._drawn > _SECONDS_BETWEEN_DRAWINGS:
-            self._draw([log for log in state.log_history if "reward" in log], status)
+            title = status if is_last else f"{status}; {tied}"
+            self._draw([log for log in state.log_history if "reward" in log], title)
             self._drawn = time.monotonic()
 
     def _draw(self, metrics: list[dict[str, Any]], status: str) -> None:

@@ -40,6 +40,17 @@ from course_utils.training.resuming import Resumer, stopped_run, trainer_digest
 from course_utils.training.reward_guard import guard_rewards
 
 
+def save_model(trainer: Any, run: Run, place: Path, *, replace: bool, **about: Any) -> None:
+    """Saves the trainer's model in `place`, whole or not at all, with the run's record."""
+    if not trainer.is_world_process_zero():
+        trainer.save_model(str(place))  # takes part, but writes nothing
+        return
+    with advice_on_writing(trainer), whole_folder(place, replace=replace) as draft:
+        trainer.save_model(str(draft))
+        shutil.rmtree(draft / "ref", ignore_errors=True)  # TRL's copy of the starting adapter
+        copy_record(run.folder / RECORD, draft, place, **about)
+
+
 class _Recorder(TrainerCallback):
     def __init__(self, trainer: Any, run: Run, overwrite: bool, resume: bool) -> None:
         self.trainer, self.run, self.overwrite, self.resume = trainer, run, overwrite, resume
@@ -96,15 +107,6 @@ class _Recorder(TrainerCallback):
                 if "reward" in logs:
                     append_json_lines(folder / SAMPLES, trl_hooks.latest_samples(self.trainer))
 
-    def save(self, place: Path, replace: bool, **about: Any) -> None:
-        if not self.trainer.is_world_process_zero():
-            self.trainer.save_model(str(place))  # takes part, but writes nothing
-            return
-        with advice_on_writing(self.trainer), whole_folder(place, replace=replace) as draft:
-            self.trainer.save_model(str(draft))
-            shutil.rmtree(draft / "ref", ignore_errors=True)  # TRL's copy of the starting adapter
-            copy_record(self.run.folder / RECORD, draft, place, **about)
-
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
         reward = metrics.get("eval_reward", state.log_history[-1].get("eval_reward"))
         if not (self.run.profile.keep_best and self.trainer.is_in_train) or reward is None:
@@ -113,12 +115,13 @@ class _Recorder(TrainerCallback):
         is_best = reward > (read_record(kept)["held_out_reward"] if kept.exists() else -math.inf)
         self.trainer.accelerator.wait_for_everyone()  # so that all have read the same score
         if is_best:
-            self.save(self.run.best_model, True, step=state.global_step, held_out_reward=reward)
+            about = {"step": state.global_step, "held_out_reward": reward}
+            save_model(self.trainer, self.run, self.run.best_model, replace=True, **about)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         has_gone_back = args.load_best_model_at_end and state.best_model_checkpoint
         about = {"step": state.best_global_step} if has_gone_back else {}
-        self.save(self.run.final_model, self.resume, **about)
+        save_model(self.trainer, self.run, self.run.final_model, replace=self.resume, **about)
         self.resume = False
 
 

@@ -64,6 +64,8 @@ def _continuing(profile: Profile, start: ModelSource, asked_for_model: str | Non
     if start.adapter:
         config = json.loads((start.adapter / "adapter_config.json").read_text(encoding="utf-8"))
         fixed |= {"lora_rank": config.get("r"), "lora_alpha": config.get("lora_alpha")}
+    if earlier and not profile.chat_template:
+        fixed["chat_template"] = earlier.chat_template
     if start.adapter and earlier:
         fixed |= {name: getattr(earlier, name) for name in ("lora_targets", "load_in_4bit")}
     return profile.replace(**fixed)

@@ -1,7 +1,7 @@
 """The trainer of a warm start: TRL's SFTTrainer, on replies tokenised as they will be sampled."""
 
 from contextlib import nullcontext
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ from peft import PeftModel
 from trl import SFTConfig, SFTTrainer
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
+from course_utils._console import notify
 from course_utils.models.fast.coverage import why_model_is_not_covered
 from course_utils.models.fast.proof import is_measured
 from course_utils.models.loading import load_policy
+from course_utils.models.tool_template import allow_tools_in
 from course_utils.models.turns import ToolChat
 from course_utils.profiles import Profile
 from course_utils.reading.records import Row
@@ -23,6 +25,7 @@ from course_utils.tasks.episodes import Episode
 from course_utils.training.builder import lora_config
 from course_utils.training.fast.direct import DirectScorer, trainable_decoder
 from course_utils.training.fast.layers import quick_layers
+from course_utils.training.fast.proof import why_loss_is_unproven
 from course_utils.training.fast.scoring import Rollout, Scorer
 from course_utils.training.fast.workspace import Workspace
 from course_utils.training.gpu_defaults import use_one_gpu
@@ -47,10 +50,22 @@ class FastSFTTrainer(SFTTrainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None, **others: Any
     ) -> Any:
-        if why_model_is_not_covered(model) or not is_measured(model.device):
+        if why_model_is_not_covered(model) or not is_measured(model.device) or self._fault:
             return super().compute_loss(
                 model, inputs, num_items_in_batch=num_items_in_batch, **others
             )
+        return self._fast_loss(model, inputs, num_items_in_batch)
+
+    @cached_property
+    def _fault(self) -> str | None:
+        """What went wrong when the shortcuts were tried on this model, if anything did."""
+        with self.accelerator.autocast():
+            fault = why_loss_is_unproven(self.model, partial(self._fast_loss, self.model))
+        if fault:
+            notify(f"Using TRL's own code, because in a trial here the fast scoring {fault}.")
+        return fault
+
+    def _fast_loss(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Any:
         rows = list(
             zip(inputs["input_ids"], inputs["attention_mask"], inputs["labels"], strict=True)
         )
@@ -129,6 +144,7 @@ def build_warm_trainer(
     )
     with advice_on_memory("loading"):
         model, tokenizer = load_policy(profile)
+    allow_tools_in(tokenizer, [row["prompt"] for row, _ in examples])
     tags = tags_in_use(tokenizer, examples[0][0]["prompt"], task.chat_template_kwargs, task.tags)
     end = get_chat_template_end_of_turn_token_id(tokenizer)
     end = tokenizer.eos_token_id if end is None else end

@@ -67,7 +67,7 @@ def advice(log):
 
 
 def test_a_run_wrecked_by_its_learning_rate_is_not_told_to_raise_it():
-    run = train("tiny", max_steps=24, learning_rate=5e-2, warmup_steps=0)
+    run = train("tiny", max_steps=24, learning_rate=5e-2, stop_on_collapse=False)
     rewards = [entry["reward"] for entry in run.metrics()]
     assert rewards[0] > 0.2 > max(rewards[-6:])
     assert "raise the learning rate" not in advice(run) and "warm start" in advice(run)

@@ -33,10 +33,23 @@ def _awkward_batch(model: Any) -> Batch:
     return {key: torch.stack([mixed[key], tied[key]], dim=1).flatten(0, 1) for key in mixed}
 
 
-def _outcome(model: Any, score: Score, batches: list[Batch]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The mean log-probability and entropy, and the gradient of the first and last few weights."""
+def _some_gradients(model: Any, objective: torch.Tensor) -> torch.Tensor:
+    """The gradient of the first and the last few trained weights, as one vector."""
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     trained = trained[:14] + trained[14:][-2:]
+    gradients = torch.autograd.grad(objective, trained, materialize_grads=True)
+    return torch.cat([gradient.flatten().float() for gradient in gradients])
+
+
+def _why_gradient_is_off(model: Any, gradient: torch.Tensor, due: torch.Tensor) -> str | None:
+    error, size = (gradient - due).norm(), due.norm()
+    if error <= tolerance(model) * size:
+        return None
+    return f"gave a gradient that is off by {error / size:.1%}"
+
+
+def _outcome(model: Any, score: Score, batches: list[Batch]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mean log-probability and entropy, and the gradient of the first and last few weights."""
     objective: Any = 0
     scores = []
     for batch in batches:
@@ -45,8 +58,23 @@ def _outcome(model: Any, score: Score, batches: list[Batch]) -> tuple[torch.Tens
         log_probs, entropies = score(batch, ids, mask)
         objective += (log_probs * counted * batch["advantages"][:, None]).sum()
         scores.append(torch.stack([log_probs, entropies]).detach()[:, counted.bool()])
-    gradients = torch.autograd.grad(objective, trained, materialize_grads=True)
-    return torch.cat(scores, dim=1).mean(1), torch.cat([g.flatten().float() for g in gradients])
+    return torch.cat(scores, dim=1).mean(1), _some_gradients(model, objective)
+
+
+def why_loss_is_unproven(model: Any, fast_loss: Callable[[Batch], torch.Tensor]) -> str | None:
+    """The trial for a warm start: its loss on three rows must have the model's own gradient."""
+
+    @torch.enable_grad()
+    def trial() -> str | None:
+        ids = random_tokens(model, 3, 9)
+        ids[1, :6] = ids[0, :6]
+        labels = ids.masked_fill(torch.arange(9, device=ids.device) < 5, -100)
+        batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
+        gradient = _some_gradients(model, fast_loss(batch))
+        due_gradient = _some_gradients(model, model(**batch, use_cache=False).loss)
+        return _why_gradient_is_off(model, gradient, due_gradient)
+
+    return why_unproven(model, trial)
 
 
 def why_scoring_is_unproven(
@@ -61,9 +89,8 @@ def why_scoring_is_unproven(
         due_means, due_gradient = _outcome(model, stock, [batch])
         if not (error := (means - due_means).abs().max()) <= tolerance(model):
             return f"gave log-probabilities or entropies that are off by {error:.2g}"
-        error, size = (gradient - due_gradient).norm(), due_gradient.norm()
-        if not error <= tolerance(model) * size:
-            return f"gave a gradient that is off by {error / size:.1%}"
+        if fault := _why_gradient_is_off(model, gradient, due_gradient):
+            return fault
         usual = [_one_group(model, min(rows, 8), 48, min(length, 128))]
         return why_slower(
             model,

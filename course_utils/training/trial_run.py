@@ -1,0 +1,138 @@
+"""A few real steps of a run, from which to tell whether it will learn, and what it will cost."""
+
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+from course_utils._console import aligned, duration
+from course_utils.display.progress import progress
+from course_utils.errors import CourseError
+from course_utils.profiles import Profile
+from course_utils.profiles.hardware import peak_memory
+from course_utils.tasks import Task
+from course_utils.training.job import prepare
+from course_utils.training.starting import Destination
+
+_MOST_STEPS = 5
+_ENOUGH_SECONDS = 90  # after which no more steps are begun, once two are done
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Shares run from 0 to 1. A mixed group is one whose rewards differ, so that it teaches."""
+
+    groups: int
+    reward: float
+    mixed_share: float
+    cut_off_share: float
+    mean_tokens: float
+    learning_rate: float
+    seconds_per_step: float
+    steps: int
+    total_minutes: float
+    peak_bytes: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def _advice(self) -> list[str]:
+        advice = []
+        if not self.mixed_share:
+            advice.append(
+                "Every group tied, so there is no signal yet. Read some replies: the task may be "
+                "too hard or too easy, or the reward may never fire."
+            )
+        if self.cut_off_share > 0.5:
+            advice.append(
+                "Most replies were cut off. Unless you mean to teach brevity, raise "
+                "--max-new-tokens."
+            )
+        return advice
+
+    def __str__(self) -> str:
+        rows = [
+            ("Mean reward", f"{self.reward:.2f}"),
+            ("Mixed groups, which teach", f"{self.mixed_share:.0%}"),
+            ("Replies cut off", f"{self.cut_off_share:.0%}"),
+            ("Tokens in a reply", f"{self.mean_tokens:.0f}"),
+            ("Learning rate", f"{self.learning_rate:g}"),
+            ("Seconds a step", f"{self.seconds_per_step:.1f}"),
+            (f"Time for {self.steps} steps", duration(60 * self.total_minutes)),
+            ("Peak memory", f"{self.peak_bytes / 1e9:.1f} GB"),
+        ]
+        heading = f"Measured on this machine, from {self.groups} groups:"
+        return "\n".join([heading, aligned(rows, "<>"), *self._advice()])
+
+
+class _Enough(Exception):
+    """Ends the trial without saving a model."""
+
+
+def _timed_steps(trainer: Any) -> list[float]:
+    """Trains for a few steps, and returns the seconds that each took."""
+    from transformers import PrinterCallback, TrainerCallback
+
+    from course_utils.models.fast.rough import rough_products
+    from course_utils.training.trl_hooks import is_within_a_reused_batch
+
+    ends, seconds = [time.monotonic()], list[float]()
+
+    class Clock(TrainerCallback):
+        def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+            ends.append(time.monotonic())
+            seconds.append(ends[-1] - ends[-2])
+            advance(1)
+            # Steps that reuse a batch sample nothing, so only whole batches make a fair mean.
+            if is_within_a_reused_batch(trainer) and state.global_step < state.max_steps:
+                return
+            is_long = len(seconds) >= 2 and sum(seconds) > _ENOUGH_SECONDS
+            if is_long or len(seconds) >= min(_MOST_STEPS, state.max_steps):
+                raise _Enough
+
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(Clock())
+    is_rough = trainer.recorded_run.profile.rough_products
+    with progress("Measuring", _MOST_STEPS) as advance, rough_products(is_rough), suppress(_Enough):
+        trainer.train()
+    return seconds
+
+
+def measure_run(profile: Profile, task: Task, check_limit: bool) -> Measurement:
+    """Makes the first steps of the run in a temporary folder, and works out the rest from them."""
+    if profile.warm_start and not profile.start_from:
+        raise CourseError(
+            "This profile begins with a warm start, which changes the signal and the speed. Run "
+            "`grpo-course warm-start` first, and then measure with --from."
+        )
+    unobserved = {"eval_every": None, "keep_best": False, "logging_steps": 1, "use_wandb": False}
+    unobserved |= {"wandb_project": None, "wandb_run_name": None}
+    observers = ("eval_", "report_to", "logging_", "load_best", "push_to_hub", "metric_for_best")
+    grpo = {name: value for name, value in profile.grpo.items() if not name.startswith(observers)}
+    profile = profile.model_copy(update={**unobserved, "grpo": grpo})
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        trainer, run = prepare(profile, task, Destination(folder), check_limit)
+        seconds = _timed_steps(trainer)
+    spent, steps = time.monotonic() - started, trainer.state.max_steps
+    log = [entry for entry in trainer.state.log_history if "reward" in entry]
+    # The first step also lays out the weights, unless it is the only one to have sampled.
+    each = fmean(seconds[1:] if len(log) == len(seconds) > 1 else seconds)
+
+    def mean(name: str) -> float:
+        return fmean(entry[name] or 0 for entry in log)
+
+    return Measurement(
+        groups=len(log) * trainer.args.generation_batch_size // trainer.args.num_generations,
+        reward=mean("reward"),
+        mixed_share=1 - mean("frac_reward_zero_std"),
+        cut_off_share=mean("completions/clipped_ratio"),
+        mean_tokens=mean("completions/mean_length"),
+        learning_rate=trainer.args.learning_rate,
+        seconds_per_step=each,
+        steps=steps,
+        total_minutes=(spent + each * (steps - len(seconds))) / 60,
+        peak_bytes=peak_memory(run.profile.device),
+    )

@@ -1,0 +1,70 @@
+"""Base models, templates of one's own, and models that think by default."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import trl
+from transformers import AutoTokenizer
+
+from course_utils import CourseError
+from course_utils.evaluation import Chat, compare_runs, evaluate
+from course_utils.export import merge
+from course_utils.training import train, warm_start
+
+SHORT = {"max_steps": 1, "batch_size": 1}
+QWEN3 = Path(trl.__file__).parent / "chat_templates" / "qwen3.jinja"
+
+
+@pytest.fixture
+def base(tiny):
+    shutil.copytree(tiny, "base", ignore=shutil.ignore_patterns("*.jinja"))
+    assert AutoTokenizer.from_pretrained("base").chat_template is None
+    return "./base"
+
+
+def test_a_base_model_is_trained_and_compared_through_the_template_that_it_was_given(
+    base, cli, prompts_read
+):
+    status, _, err = cli("train", "--profile", "tiny", "--model-name", base)
+    assert status == 1 and "--chat-template plain" in err
+    warm = warm_start("tiny", model_name=base, chat_template="plain", max_steps=1)
+    run = train("tiny", start_from=warm.folder, **SHORT)
+    assert prompts_read[0].lstrip().startswith("Answer briefly.\n\nUser: ")
+    alone = evaluate(base, chat_template="plain", difficulty="easy", limit=4, max_new_tokens=24)
+    for model in (run.folder, merge(run.folder, "merged")):
+        assert evaluate(model, baseline="base", limit=4).baseline.answers == alone.model.answers
+    assert len(compare_runs([base, run.folder], limit=4).evaluations) == 2
+    assert Chat(run.folder).rival("base").say("Hello.").token_ids
+
+
+def test_a_template_file_is_needed_only_while_training(prompts_read):
+    text = "{% for m in messages %}[{{ m.role }}] {{ m.content }}\r\n{% endfor %}[assistant] "
+    Path("mine.jinja").write_bytes(b"\xef\xbb\xbf" + text.encode())
+    run = train("tiny", chat_template="mine.jinja", **SHORT)
+    assert prompts_read[0].lstrip().startswith("[system] Answer briefly.\n[user] ")
+    same = evaluate("tiny", chat_template="mine.jinja", limit=4).model.answers
+    Path("mine.jinja").unlink()
+    assert evaluate(run.folder, baseline="base", limit=4).baseline.answers == same
+    assert evaluate("tiny", limit=4).model.answers != same
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(None, "no chat template 'mine.jinja'"), ("{% for %}", "not work"), ("Hi", "question out")],
+)
+def test_a_bad_template_is_refused(text, cause):
+    if text:
+        Path("mine.jinja").write_text(text)
+    with pytest.raises(CourseError, match=cause):
+        train("tiny", chat_template="mine.jinja", **SHORT)
+
+
+def test_a_model_that_thinks_by_default_is_not_given_a_short_limit_in_silence(tiny):
+    shutil.copytree(tiny, "thinker")
+    shutil.copy(QWEN3, "thinker/chat_template.jinja")
+    with pytest.raises(CourseError, match=r"thinks.*20 tokens.*--max-new-tokens.*enable_thinking"):
+        train("cpu", model_name="thinker", **SHORT)
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    for choice in ({"grpo": off}, {"max_new_tokens": 8}):
+        assert train("cpu", model_name="thinker", **choice, **SHORT).final_model.exists()

@@ -104,9 +104,10 @@ def _card_without_paths(file: Path, shortened: dict[str, str]) -> File:
         return text.encode()
     # PEFT names a local base by its folder, and the Hub refuses such a card.
     base = card.data.get("base_model")
+    tags = card.data.get("tags") or []
     if isinstance(base, str) and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", base):
-        card.data.base_model = None
-        card.data.tags = [tag for tag in card.data.tags or () if base not in tag]
+        card.data["base_model"] = None
+        card.data["tags"] = [tag for tag in tags if base not in tag]
         text = card.content.replace(base, Path(base).name)
     return file if text == original else text.encode()
 
@@ -132,7 +133,8 @@ def model_contents(model: str | Path, *, follow_links: bool = False) -> Contents
     if (folder / RECORD).exists():
         folder = folder / FINAL_MODEL
     has_config = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
-    paths, left_out = {}, []
+    paths: dict[str, Path] = {}
+    left_out = []
     for path in sorted(folder.iterdir()) if has_config else ():
         name = path.name
         is_known = name in _KNOWN or _WEIGHTS.fullmatch(name) or _LICENCES.fullmatch(name)

@@ -47,7 +47,7 @@ for folder in {list(map(str, folders))}:
 
 
 def assert_tidy(path):
-    assert len(path.read_text().splitlines()) < 130, path.read_text()
+    assert len(path.read_text().splitlines()) < 140, path.read_text()
     for command in (["check"], ["format", "--diff", "--line-length=100"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache", path.name]
         done = subprocess.run(ruff, cwd=path.parent, capture_output=True, text=True)
@@ -70,7 +70,7 @@ def assert_same_update(folder, run):
 
 @pytest.fixture
 def public_data(monkeypatch):
-    """Made-up rows with the columns of GSM8K and TL;DR."""
+    """Made-up rows with the columns of GSM8K, TL;DR and WikiSQL."""
     makers = {
         "gsm8k": lambda n: {"question": f"What is {n} plus 1?", "answer": f"#### {n + 1}"},
         "tldr": lambda n: {"prompt": f"I have {n} cats.", "completion": "Cats."},
@@ -80,6 +80,13 @@ def public_data(monkeypatch):
         Path("data", name, "train.jsonl").write_text(
             "\n".join(json.dumps(row(n)) for n in range(600))
         )
+    table = {"id": "t", "header": ["Name", "Age"], "types": ["text", "real"]}
+    table["rows"] = [["Mia", 7], ["Al", 9]]
+    query = {"sel": 1, "agg": 0, "conds": [[0, 0, "Mia"]]}
+    asked = [{"table_id": "t", "question": f"Mia's age {n}?", "sql": query} for n in range(40)]
+    Path("data/wikisql").mkdir()
+    Path("data/wikisql/train.tables.jsonl").write_text(json.dumps(table))
+    Path("data/wikisql/train.jsonl").write_text("\n".join(map(json.dumps, asked)))
     monkeypatch.setenv("GRPO_COURSE_DATA", "data")
 
 

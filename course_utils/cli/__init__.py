@@ -2,12 +2,13 @@
 
 import io
 import sys
+from typing import Any
 
 import typer
 
 from course_utils._console import printable
 from course_utils.cli import evaluating, exporting, lessons, machine, tasks, training
-from course_utils.cli.options import refuse_old_flags
+from course_utils.cli.options import refuse_old_flags, refuse_repeated_flags
 from course_utils.errors import CourseError
 
 __all__ = ["main"]
@@ -43,6 +44,9 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         if arguments[:1] == ["train"]:
             refuse_old_flags(arguments)
+        commands: Any = typer.main.get_command(_app)
+        if arguments and arguments[0] in commands.commands:
+            refuse_repeated_flags(commands.commands[arguments[0]], arguments[1:])
         _app(arguments, prog_name="grpo-course", obj=arguments)
     except CourseError as error:
         print(printable(f"Error: {error}"), file=sys.stderr)

@@ -171,6 +171,15 @@ def _typed_lines() -> Iterator[str]:
             yield line
 
 
+def _piped_lines() -> Iterator[str]:
+    try:
+        for line in sys.stdin:
+            line.encode()  # Python may have passed a byte that it could not read
+            yield line
+    except UnicodeError:
+        raise CourseError("The piped text is not UTF-8. Save it as UTF-8, and try again.") from None
+
+
 def chat(
     model: Annotated[str, Argument(help="A run, an adapter or a model, as for evaluate.")],
     baseline: Annotated[
@@ -193,7 +202,7 @@ def chat(
     chats = {"Model": (first := evaluation.Chat(model, *how))}
     if baseline:
         chats["Baseline"] = first.rival(baseline)
-    for line in filter(None, map(str.strip, _typed_lines() if is_typed else sys.stdin)):
+    for line in filter(None, map(str.strip, _typed_lines() if is_typed else _piped_lines())):
         for name, each in chats.items():
             if line == "/new" or not (is_typed if history is None else history):
                 each.forget()

@@ -1,6 +1,7 @@
 """Options that several commands share, and how flags become the settings of a profile."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -82,7 +83,8 @@ def _parse(assignments: list[str]) -> dict[str, Any]:
         except json.JSONDecodeError:
             value = text
         is_ours = name in Profile.model_fields and name != "grpo"
-        (settings if is_ours else settings["grpo"])[name] = value
+        if (settings if is_ours else settings["grpo"]).setdefault(name, value) != value:
+            raise CourseError(f"--set gives {name} twice, with different values. Give it once.")
     return settings
 
 
@@ -93,9 +95,26 @@ def given_settings(context: Context) -> dict[str, Any]:
         for name, value in context.params.items()
         if name in Profile.model_fields
     }
-    return {name: value for name, value in flags.items() if value is not None} | _parse(
-        context.params.get("assignments") or []
-    )
+    given = {name: value for name, value in flags.items() if value is not None}
+    assigned = _parse(context.params.get("assignments") or [])
+    for name in given.keys() & assigned.keys():
+        if given[name] != assigned[name]:
+            raise CourseError(f"{name} is given by its own flag and by --set. Give it once.")
+    return given | assigned
+
+
+def refuse_repeated_flags(command: Any, arguments: list[str]) -> None:
+    """Refuses two values for an option that takes one, of which the parser would use the last."""
+    options = {flag: option for option in command.params for flag in option.opts if flag[0] == "-"}
+    values: dict[str, list[str]] = {}
+    remaining = iter(arguments)
+    for argument in remaining:
+        flag, equals, value = argument.partition("=")
+        if (option := options.get(flag)) is None or option.is_flag:
+            continue
+        given = [value] if equals else list(islice(remaining, option.nargs))
+        if not option.multiple and values.setdefault(option.name, given) != given:
+            raise CourseError(f"{flag} is given twice, with different values. Give it once.")
 
 
 def refuse_old_flags(arguments: list[str]) -> None:

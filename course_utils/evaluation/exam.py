@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from course_utils.errors import CourseError, first_line
@@ -12,6 +13,7 @@ from course_utils.profiles import Profile, load_profile
 from course_utils.profiles.settings import READ_SETTINGS
 from course_utils.reading.columns import question_key
 from course_utils.reading.records import Row
+from course_utils.reading.sources import marked_splits, training_rows
 from course_utils.rewards import Rubric
 from course_utils.rewards.calling import Reward
 from course_utils.rewards.checking import require_golds
@@ -79,7 +81,15 @@ def _split(request: Request, profile: Profile, task: Task, is_runs_task: bool) -
         return None
     if not is_runs_task:
         return "test" if can_hold_out(task) else None
-    return "test" if profile.split == "train" else profile.split
+    if profile.split is not None:
+        return "validation" if profile.split == "test" else "test"
+    marked = marked_splits(task.load())
+    if held_out := next((split for split in ("test", "validation") if split in marked), None):
+        return held_out
+    raise CourseError(
+        f"The run was trained on every row of {Path(profile.dataset).name}, so none is left to "
+        "test it on. Give other rows with --dataset, or train again with --split train."
+    )
 
 
 def _vouched_for(run: ModelSource | None, profile: Profile, request: Request, **which: Any) -> None:
@@ -108,7 +118,9 @@ def set_exam(profile: Profile, run: ModelSource | None, request: Request) -> Exa
     if request.reward_weights:
         task = replace(task, reward_weights=request.reward_weights)
 
-    split = _split(request, profile, task, is_runs_task=profile.task == recorded.task)
+    split = _split(
+        request, profile, task, is_runs_task=run is not None and profile.task == recorded.task
+    )
     needs_answers, known = task._needs_answer and not request.has_checker, facts_about(profile)
     if needs_answers and known and known.task.check is None:
         raise CourseError(
@@ -163,7 +175,7 @@ def count_trained_on(exam: Exam, model: ModelSource | None, who: str, trust: boo
         if trained.task != exam.profile.task:
             files = code.code_files(trained, rewards=False)
             code.require_trusted(model.trained_with, files, trust_code=trust)
-        seen = set(map(question_key, task_of(trained).load(trained.split)))
+        seen = set(map(question_key, training_rows(task_of(trained).load(trained.split))))
     except CourseError as error:
         reason = first_line(error).partition(". ")[0]
         logger.warning("Cannot check these rows against the %s's training data: %s.", who, reason)

@@ -35,7 +35,7 @@ def worked_examples(task: Task, shots: int, tested: Sequence[Row]) -> list[Examp
     )
     is_listed = source is not task
     taken, examples = set(map(question_key, tested)), []
-    rows = source.load() if is_listed else [row for _, row in source._shuffled("train")]
+    rows = source.load() if is_listed else [row for _, row in source._shuffled("train", True)]
     for row in rows:
         if question_key(row) not in taken and (episode := task.demonstrated_episode(row)):
             reply = episode.messages if task._toolbox else episode.messages[0]["content"]

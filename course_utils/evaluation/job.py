@@ -61,6 +61,14 @@ def base_of(model: str | Path, source: ModelSource) -> str:
     return base
 
 
+def _earlier_stage(source: ModelSource, baseline: ModelSource | None) -> str | None:
+    """The run that a model was trained from, if the baseline is from before that one too."""
+    start = source.profile.start_from if source.profile else None
+    if not start or baseline is None or baseline.trained_with:
+        return None
+    return "/".join(Path(start).parts[-2:]) if Path(start).is_absolute() else start
+
+
 @dataclass(frozen=True)
 class _Extras:
     """What is measured besides the greedy answers."""
@@ -221,6 +229,7 @@ def evaluate(
         if isinstance(exam.rows[0].get(LEVEL), int)
         else [],
         shots=shots,
+        earlier_stage=_earlier_stage(source, other),
         temperature=temperature if samples else None,
     )
     if folder:

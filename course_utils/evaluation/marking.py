@@ -36,7 +36,7 @@ def _verdicts(check: Check, rows: Sequence[Row], script: Script) -> list[Any]:
     verdicts = []
     for reply, row in zip(script.replies, rows, strict=True):
         asked = (script.tags.after_thinking(reply.completion), row.get("answer", ""))
-        lenient = check_answer(*asked, answer_tag=script.tags.answer)
+        lenient = check_answer(*asked, answer_tag=script.tags.answer, question=row["prompt"])
         strict = is_correct(*asked, strict=True, answer_tag=script.tags.answer)
         verdicts.append((lenient.correct, strict, lenient.readable))
     return verdicts

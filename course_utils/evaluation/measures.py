@@ -21,7 +21,8 @@ from course_utils.rewards.numbers import NUMBER, plain, quantity, with_plain_fra
 def _ballot(answer: Answer) -> Hashable | None:
     """What the text settles on, as the checker reads it, or None if it settles on nothing."""
     gold = read_gold(answer.gold)
-    if (verdict := check_answer(answer.text, answer.gold)).readable or (gold and gold.number):
+    verdict = check_answer(answer.text, answer.gold, question=answer.question)
+    if verdict.readable or (gold and gold.number):
         return verdict.value
     return " ".join(without_thinking(answer.text).casefold().split()).strip(" .") or None
 

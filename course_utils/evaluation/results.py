@@ -44,6 +44,7 @@ class Evaluation:
     text_losses: list[float] | None = None
     baseline_text_losses: list[float] | None = None
     levels: list[int] = field(default_factory=list, repr=False)  # of each row, if it has one
+    earlier_stage: str | None = None  # what the model was trained from, if that is not the baseline
 
     @property
     def comparison(self) -> Comparison | None:
@@ -87,6 +88,8 @@ class Evaluation:
             "train_overlap": self.train_overlap,
             **self._summary_of(self.model, self.sampled, self.text_losses),
         }
+        if self.earlier_stage:
+            summary["earlier_stage"] = self.earlier_stage
         if self.sampled:
             summary |= {"samples": self.sampled.size, "temperature": self.temperature}
         if self.baseline:

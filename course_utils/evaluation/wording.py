@@ -61,10 +61,12 @@ def score_table(summary: Summary) -> list[list[str]]:
 
 def runs_table(summaries: Mapping[str, Summary]) -> list[list[str]]:
     def gain(summary: Summary) -> str:
+        gains = []
         if summary.get("gain") is not None:
-            return _gain(summary, "", 100, "+.1f", " points")
-        has_gain = summary.get("reward_gain") is not None
-        return _gain(summary, "reward_", 1, "+.3f", " in reward") if has_gain else ""
+            gains.append(_gain(summary, "", 100, "+.1f", " points"))
+        if summary.get("reward_gain") is not None:
+            gains.append(_gain(summary, "reward_", 1, "+.3f", " in reward"))
+        return "; ".join(gains)
 
     gains = ["Gain", *map(gain, summaries.values())]
     return [[*row, last] for row, last in zip(_table(summaries), gains, strict=True)]
@@ -107,6 +109,11 @@ def findings(summary: Summary) -> list[str]:
         lines.append(f"Gain in mean reward over the {summary['shots']}-shot prompt: {gain}")
     if "gain" in summary and "shots" not in summary:
         lines.append("A few-shot prompt, the cheap rival, was not tried. To try it, add --shots 4")
+    if earlier := summary.get("earlier_stage"):
+        lines.append(
+            "That is the gain of all its stages of training together. For the last one alone, "
+            f"give the stage before it, {earlier}, as --baseline"
+        )
     if "over_few_shot_gain" in summary:
         gain = _gain(summary, "over_few_shot_", 100, "+.1f", " points")
         lines.append(f"Gain over the {summary['shots']}-shot prompt: {gain}")

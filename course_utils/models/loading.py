@@ -178,9 +178,21 @@ def precision_to_run(source: ModelSource, device: str) -> str:
     return inference_precision(device, shapes.num_parameters())
 
 
+@torch.no_grad()
+def _require_finite(model: Any, name: str | Path) -> None:
+    for place, weight in model.named_parameters():
+        if weight.is_floating_point() and not torch.stack(weight.aminmax()).isfinite().all():
+            raise CourseError(
+                f"The weights of {name} hold inf or NaN, in {place}, so its replies would mean "
+                "nothing. Use a checkpoint from before that happened."
+            )
+
+
 def load_for_inference(source: ModelSource, precision: str, device: str) -> tuple[Any, Any]:
     """A model with its adapter, if any. A QLoRA adapter gets the 4-bit base it was trained on."""
     tokenizer, profile = load_tokenizer(source), source.profile
     in_4bit = source.adapter is not None and profile is not None and profile.load_in_4bit
     model = load_base(source.weights, precision, device, in_4bit=in_4bit)
-    return (with_adapter(model, source.adapter) if source.adapter else model).eval(), tokenizer
+    model = with_adapter(model, source.adapter) if source.adapter else model
+    _require_finite(model, source.adapter or source.weights)
+    return model.eval(), tokenizer

@@ -1,6 +1,5 @@
 """What a model's name refers to, worked out and checked before any weights are loaded."""
 
-import hashlib
 import json
 import re
 from contextlib import suppress
@@ -11,8 +10,10 @@ from typing import Any
 from course_utils._files import cache_folder, digest, read_json_lines
 from course_utils.errors import CourseError, first_line
 from course_utils.models.chat_templates import template_text
+from course_utils.models.fingerprints import folder_digests, weights_digest
 from course_utils.profiles import Profile
 from course_utils.runs.folder import (
+    EARLIER_MODEL,
     FINAL_MODEL,
     METRICS,
     RECORD,
@@ -26,8 +27,6 @@ from course_utils.runs.folder import (
 REFERENCE_ADAPTER = SHIPPED["reference"]
 # A changed recipe or changed wordings need a new name: stored adapters point at the old one.
 _TINY_FOLDER = "tiny-v1"
-_MODEL_FILES = ("*.safetensors", "*model*.bin", "*config.json", "tokenizer*", "*.jinja")
-_PIECES, _PIECE_SIZE = 1024, 2**16
 
 
 class NotFromHub(CourseError):
@@ -66,6 +65,15 @@ class ModelSource:
         if named := re.fullmatch(r"(?:checkpoint|final_model-at)-(\d+)(?:-\d+)?", name):
             return int(named[1])
         return read_record(self.trained_with).get("step") if self.trained_with else None
+
+    def digests(self) -> dict[str, str]:
+        """Of its local `weights` and its `adapter`, which another run may change or replace."""
+        folders = {"weights": Path(self.weights), "adapter": self.adapter}
+        return {
+            part: weights_digest(folder)
+            for part, folder in folders.items()
+            if folder and folder.is_dir() and folder.name != _TINY_FOLDER  # each machine's differs
+        }
 
     def lineage(self) -> list[dict[str, Any]]:
         """Each stage of training that made it, the earliest first."""
@@ -144,7 +152,25 @@ def _base_of(adapter: Path, record: Path | None) -> str:
     if record and base.is_absolute() and not base.exists() and base.name != _TINY_FOLDER:
         moved = Path(read_settings(record).model_name)  # as when the whole project has moved
         name = moved if moved.name == base.name and moved.exists() else name
-    return find_model("tiny" if base.name == _TINY_FOLDER and not base.exists() else name).weights
+    weights = find_model(
+        "tiny" if base.name == _TINY_FOLDER and not base.exists() else name
+    ).weights
+    pinned = read_record(record).get("started_from", {}).get("weights") if record else None
+    return _as_it_was(weights, pinned, adapter) if pinned else weights
+
+
+def _as_it_was(weights: str, pinned: str, adapter: Path) -> str:
+    """The folder that holds the weights that an adapter was trained on.
+
+    If they were a run's result, and that run has been made longer, they have been renamed.
+    """
+    for folder in (Path(weights), *Path(weights).parent.glob(EARLIER_MODEL.format("*"))):
+        if weights_digest(folder) == pinned:
+            return str(folder)
+    raise CourseError(
+        f"The weights in {weights} have changed since {adapter} was trained on them, so it would "
+        "answer differently. Put them back, or train it again."
+    )
 
 
 def _in_folder(folder: Path) -> ModelSource:
@@ -175,6 +201,11 @@ def find_model(name: str | Path) -> ModelSource:
     )
     if path.exists():
         return _in_folder(path.absolute())
+    if path.is_absolute() or str(name).startswith((".", "~")):  # no name on the Hub looks so
+        raise CourseError(
+            f"There is no model at {path}. If a run began from it, put it back, or go on from "
+            "that run's own weights with --from. Otherwise, check the spelling."
+        )
     _require_on_hub(str(name))
     return ModelSource(str(name))
 
@@ -188,31 +219,15 @@ def starting_model(profile: Profile) -> ModelSource:
     return source.with_template(profile.chat_template)
 
 
-def _file_digest(path: Path) -> str:
-    """Of the whole file up to 64 MB, and beyond that of 64 MB spread evenly through it."""
-    size = path.stat().st_size
-    hashed = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for start in range(0, size, max(_PIECE_SIZE, size // _PIECES)):
-            file.seek(start)
-            hashed.update(file.read(_PIECE_SIZE))
-    return hashed.hexdigest()
-
-
-def _folder_digests(folder: Path) -> dict[str, str]:
-    files = {path for pattern in _MODEL_FILES for path in folder.glob(pattern) if path.is_file()}
-    return {path.name: _file_digest(path) for path in files}
-
-
 def model_fingerprint(source: ModelSource) -> str:
     """By content, so that a model keeps it when it is copied or moved."""
     weights: Any
     if Path(source.weights).is_dir():
-        weights = _folder_digests(Path(source.weights))
+        weights = folder_digests(Path(source.weights))
     else:
         from huggingface_hub import try_to_load_from_cache
 
         config = try_to_load_from_cache(source.weights, "config.json")
         weights = [source.weights, Path(str(config)).parent.name]  # the commit
-    parts = [weights, source.adapter and _folder_digests(source.adapter)]
+    parts = [weights, source.adapter and folder_digests(source.adapter)]
     return digest([*parts, source.chat_template] if source.chat_template else parts)

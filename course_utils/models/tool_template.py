@@ -65,7 +65,9 @@ _JSON_CALLS = {
     "content": "json",
     "transform": {"type": "function", "function": "{content}"},
 }
-_ARGUMENT = r"""(?P<key>\w+)\s*=\s*(?P<value>"(?:\\.|[^"\\])*"|\[.*\]|\{.*\}|[^,]+)"""
+# A value runs up to the next name and its "=" that are outside quotes.
+_VALUE = r"""(?:"(?:\\.|[^"\\])*"|[^"])+?(?=\s*,\s*\w+\s*=|\s*,?\s*$)"""
+_ARGUMENT = rf"(?P<key>\w+)\s*=\s*(?P<value>{_VALUE}|[^,]+)"
 
 
 def _response_template(tokenizer: Any, are_json: bool) -> dict[str, Any]:

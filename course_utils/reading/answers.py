@@ -33,6 +33,7 @@ def with_decimal_points(
     source: str,
     *,
     is_european: bool,
+    prefers_decimals: bool = False,
 ) -> Records:
     """One reading of commas for all the answers. Semicolons between cells suggest decimal ones."""
     kept = list(records)
@@ -47,7 +48,8 @@ def with_decimal_points(
         amount["unit"] or amount["lead"] or re.search(r"^0,|[.\s]|0$", amount["digits"])
         for *_, amount in found["comma"]
     )
-    is_decimal = bool(found["comma"]) and (is_sure or (is_european and not found["list"]))
+    is_likely = (is_european or prefers_decimals) and not found["list"]
+    is_decimal = bool(found["comma"]) and (is_sure or is_likely)
     doubtful = found["either"] + found["point"] if is_decimal else []
     if is_european and not (is_decimal or found["point"]):
         doubtful = [each for each in found["either"] if "," in each[2][0]]
@@ -61,7 +63,10 @@ def with_decimal_points(
         row[name] = amount["lead"] + digits + amount["unit"]
     if found["comma"] and not (is_decimal or found["list"]):
         place, _, amount = found["comma"][0]
-        warn_once(f"{source}, {place}: {amount[0]} is read as a list. For a decimal, use a point.")
+        raise CourseError(
+            f"{source}, {place}: {amount[0]} could be a decimal or a list. Write a decimal with a "
+            "point, and a list with a space after each comma."
+        )
     return iter(kept)
 
 
@@ -112,21 +117,18 @@ def as_letters(values: list[Any], records: Placed, source: str) -> list[Any]:
     if all(str(value) in map(str, texts) for value, texts in pairs):
         return values
     from_one = any(value == len(texts) for value, texts in pairs)
-    if from_one and 0 in values:
+    if from_one == (0 in values):
         raise CourseError(f"In {source}, do the answers count from 0 or 1? Give them as letters.")
-    if not (from_one or 0 in values):
-        warn_once(f"In {source}, an answer of 1 is taken to mean option B, counting from 0.")
     return [ascii_uppercase[value - from_one] for value in values]
 
 
-def _warn_of_accountants_negatives(golds: list[Any], records: Placed, source: str) -> None:
+def _require_plain_negatives(golds: list[Any], records: Placed, source: str) -> None:
     for (place, _), gold in zip(records, golds, strict=True):
         if isinstance(gold, str) and _ACCOUNTANTS_NEGATIVE.fullmatch(gold):
-            warn_once(
-                f"{source}, {place}: the answer {gold} is not read as a negative number. "
-                "If it is one, write it with a minus sign in front."
+            raise CourseError(
+                f"{source}, {place}: the answer {gold} may or may not be a negative number. Write "
+                "it as a plain number, with a minus sign in front if it is negative."
             )
-            return
 
 
 def gold_answers(values: list[Any], records: Placed, source: str) -> list[Any]:
@@ -151,7 +153,7 @@ def gold_answers(values: list[Any], records: Placed, source: str) -> list[Any]:
                 "Correct it, or remove the row."
             )
     if has_numbers:
-        _warn_of_accountants_negatives(golds, records, source)
+        _require_plain_negatives(golds, records, source)
     if not any(isinstance(gold, list) for gold in golds):
         return golds
     warn_once(

@@ -23,6 +23,7 @@ from course_utils.reading.shapes import (
     BEFORE_QUESTION,
     OPTION_LISTS,
     as_chat,
+    as_passage,
     joining_template,
     lettered,
 )
@@ -30,7 +31,8 @@ from course_utils.reading.tool_calls import TOOLS, Message, offer_tools
 
 _NOT_FOR_THE_MODEL = re.compile(
     "answer|solution|working|reason|rationale|explan|output|response|completion|reference|summary"
-    "|note|comment|source|chosen|rejected|test|rubric|target|^tools$|^accepted$"
+    "|note|comment|source|chosen|rejected|test|rubric|target|equation|formula|program|sql|query|code|step"
+    "|proof|deriv|label|gold|expected|^tools$|^accepted$"
 )
 _PARTS_OF_A_QUESTION = ("input", *BEFORE_QUESTION, *OPTION_LISTS)
 _BLANK_OPTION = re.compile(r"\n[A-J]\) (?=\n|$)")
@@ -38,7 +40,8 @@ _BLANK_OPTION = re.compile(r"\n[A-J]\) (?=\n|$)")
 
 def _filled_in(template: str, record: dict[str, Any], where: str) -> str:
     try:
-        return template.format_map(Columns({k: "" if v is None else v for k, v in record.items()}))
+        shown = {name: as_passage(value) or value for name, value in record.items()}
+        return template.format_map(Columns({k: "" if v is None else v for k, v in shown.items()}))
     except (LookupError, ValueError, AttributeError, TypeError) as error:
         raise CourseError(
             f"The prompt template cannot be filled in from {where} ({type(error).__name__}: "
@@ -80,7 +83,7 @@ def _warn_of_unused_text(kept: Placed, unused: Collection[str], prompt: str, sou
         if is_known_part or (wordy > len(cells) / 2 and not _NOT_FOR_THE_MODEL.search(name)):
             warn_once(
                 f"The model will not see the column '{name}' of {source}. If it is part of the "
-                f"question, add --prompt-template '{{{prompt}}} {{{name}}}'."
+                f"question, and gives no answer away, add --prompt-template '{{{prompt}}} {{{name}}}'."
             )
 
 
@@ -96,6 +99,15 @@ def _require_no_verdicts(kept: Placed, has_reply: bool, source: str) -> None:
         )
 
 
+def _require_no_pictures(record: dict[str, Any], source: str) -> None:
+    for name in ("image", "images"):
+        if record.get(name) is not None:
+            raise CourseError(
+                f"{source} has a column '{name}', and the course cannot show pictures to a model. "
+                "If the questions do not need them, rename or remove that column."
+            )
+
+
 def _chat(
     record: dict[str, Any], prompt: str, template: str | None, joined: list[str], where: str
 ) -> list[Message]:
@@ -103,10 +115,24 @@ def _chat(
     if template and joined:
         parts = dict.fromkeys(joined) | record
         parts |= {name: part.strip() for name, part in parts.items() if isinstance(part, str)}
+        for name in set(BEFORE_QUESTION) & set(joined):  # some files repeat it in the question
+            if isinstance(text, str) and " ".join(str(parts[name]).split()) in " ".join(
+                text.split()
+            ):
+                parts[name] = ""
         parts |= {name: lettered(parts[name]) for name in OPTION_LISTS if name in joined}
         text = text and _BLANK_OPTION.sub("", _filled_in(template, parts, where))
     elif template:
         text = _filled_in(template, record, where)
+    if isinstance(text, list) and len(text) == 1 and isinstance(text[0], list):
+        (text,) = text  # a list of chats, as BFCL has
+    if isinstance(text, list) and text and all(isinstance(part, str) for part in text):
+        text = " ".join(part.strip() for part in text)
+    if text and isinstance(text, list | dict) and not as_chat(text):
+        raise CourseError(
+            f"{where} has a prompt that is neither text nor one chat of text messages, each with "
+            f"a role and its content: {text!r:.80}"
+        )
     if not (chat := as_chat(text)) or [turn["role"] for turn in chat] == ["assistant"]:
         raise CourseError(f"{where} has no text for its prompt. Fill it in, or remove the row.")
     return chat
@@ -122,6 +148,7 @@ def make_rows(records: Records, options: ReadOptions, source: str) -> list[Row]:
     if not kept:
         raise CourseError(f"{source} is empty. It needs rows with a 'question' and an 'answer'.")
     _with_parts(kept, options)
+    _require_no_pictures(kept[0][1], source)
     seen = list(dict.fromkeys(name for _, record in kept for name in record))
     first, asked = kept[0][1], column_name(options.answer_column or "")
     wants_reply = options.answer_column is None

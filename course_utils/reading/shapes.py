@@ -5,12 +5,16 @@ from string import ascii_uppercase
 from typing import Any
 from unicodedata import normalize
 
-from course_utils.reading.records import as_text, warn_once
+from course_utils.errors import CourseError
+from course_utils.reading.records import as_text
 from course_utils.reading.tool_calls import TOOLS, Message, as_calls, as_tools
 
-_ROLES = {"human": "user", "developer": "system"} | dict.fromkeys(
-    ("gpt", "model", "bot", "ai", "chatgpt"), "assistant"
-)
+_ROLES = {
+    "human": "user",
+    "developer": "system",
+    "function": "tool",
+    "observation": "tool",
+} | dict.fromkeys(("gpt", "model", "bot", "ai", "chatgpt"), "assistant")
 BEFORE_QUESTION = ("context", "passage", "body", "story")
 OPTION_LISTS = ("choices", "options")
 
@@ -26,9 +30,9 @@ def _content(value: Any) -> str | None:
 def _role(written: str) -> str:
     name = normalize("NFKC", written).lower().strip(" .:")
     if (role := _ROLES.get(name, name)) not in ("system", "user", "assistant", "tool"):
-        warn_once(
-            f"A message has the role {written!r}, and a chat template may leave it out. "
-            "The usual roles are system, user and assistant."
+        raise CourseError(
+            f"A message has the role {written!r}, which a chat template may leave out. "
+            "Rename it to system, user, assistant or tool."
         )
     return role
 
@@ -55,6 +59,14 @@ def as_chat(value: Any) -> list[Message] | None:
             message[TOOLS] = tools
         chat.append(message)
     return chat
+
+
+def as_passage(value: Any) -> str | None:
+    """The text of a list of sentences. None for any other value, such as a list of words."""
+    if not isinstance(value, list) or not all(isinstance(part, str) for part in value):
+        return None
+    sentences = [part.strip() for part in value]
+    return " ".join(sentences) if any(s.endswith((".", "?", "!")) for s in sentences) else None
 
 
 def _option_columns(names: Collection[str], answer: Any) -> list[str]:

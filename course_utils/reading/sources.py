@@ -5,7 +5,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -142,10 +142,19 @@ def _marks(rows: list[Row]) -> list[str | None]:
     return [None] * len(rows)
 
 
+def marked_splits(rows: list[Row]) -> set[str]:
+    """The splits that a column such as `split` names."""
+    return set(filter(None, _marks(rows)))
+
+
+def training_rows(rows: list[Row]) -> list[Row]:
+    """The rows that are not marked as held out."""
+    return [row for row, mark in zip(rows, _marks(rows), strict=True) if mark in (None, "train")]
+
+
 def without_held_out(rows: list[Row]) -> list[Row]:
     """For training on a whole file, some of whose rows may be marked for something else."""
-    kept = [row for row, mark in zip(rows, _marks(rows), strict=True) if mark in (None, "train")]
-    if not kept:
+    if not (kept := training_rows(rows)):
         raise CourseError("Every row is marked as held out. Mark the rows to train on as 'train'.")
     if len(kept) < len(rows):
         warn_once(f"{len(rows) - len(kept)} row(s) are marked as held out, and are not trained on.")
@@ -171,15 +180,40 @@ def _hub_rows(name: str, split: str, options: ReadOptions) -> list[Row]:
     rows = make_rows(
         split_records(splits, source, name), replace(options, is_users_file=True), name
     )
-    if source != "train":
-        return rows
-    carved = {"validation", "test"} - splits.keys()
+    return _carved(rows, split, splits.keys()) if source == "train" else rows
+
+
+def _carved(rows: list[Row], split: str, own_splits: Collection[str]) -> list[Row]:
+    """The part of the training rows that serves as this split."""
+    carved = {"validation", "test"} - set(own_splits)
     # A row that is marked as held out stays out, even if the dataset has such a split of its own.
     return [
         row
         for row, marked in zip(rows, _marks(rows), strict=True)
         if (marked or (s if (s := _drawn_split(row)) in carved else "train")) == split
     ]
+
+
+_FILE_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+
+
+def _split_files(folder: Path) -> dict[str, Path]:
+    """The files such as train.csv and dev.csv, by split, if the folder has no other data."""
+    data = [path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES]
+    files = {
+        split: path
+        for split, name in _FILE_NAMES.items()
+        for path in data
+        if re.fullmatch(name, path.stem, re.IGNORECASE)
+    }
+    return files if len(files) == len(data) and "train" in files else {}
+
+
+def _rows_of_split_files(files: dict[str, Path], split: str, options: ReadOptions) -> list[Row]:
+    """A split that has no file is carved out of the training rows, as for a Hub dataset."""
+    require_split(str(files["train"].parent), split)
+    rows = read_rows(files.get(split, files["train"]), None, options)
+    return rows if split in files.keys() - {"train"} else _carved(rows, split, files.keys())
 
 
 @contextmanager
@@ -207,6 +241,8 @@ def read_rows(
             rows = make_rows(
                 file_records(path, options), replace(options, is_users_file=True), name
             )
+    elif path.is_dir() and (files := _split_files(path)):
+        return _rows_of_split_files(files, split or "train", options)
     elif path.is_dir():
         return _hub_rows(str(path), split or "train", options)
     elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and path.suffix.lower() not in SUFFIXES:

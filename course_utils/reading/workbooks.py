@@ -157,4 +157,6 @@ def workbook_records(path: Path, options: ReadOptions) -> Records:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
         sheet = _choose_sheet(load_workbook(file, read_only=True, data_only=True), options, path)
         records = grid_records(_sheet_grid(sheet), options, str(path), "Give that column a name.")
-        return with_decimal_points(records, options, str(path), is_european=False)
+        return with_decimal_points(
+            records, options, str(path), is_european=False, prefers_decimals=True
+        )

@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 RECORD, METRICS, SAMPLES, FINAL_MODEL = "run.json", "metrics.jsonl", "samples.jsonl", "final_model"
 EVAL_METRICS, BEST_MODEL = "eval_metrics.jsonl", "best_model"
 LAST_GOOD_MODEL = "last_good_model"  # of a run that collapsed
+REPLACED = "replaced-run"  # the run that --overwrite is replacing, until the new one finishes
 EARLIER_MODEL = "final_model-at-{}"  # the result of a run that was then made longer
 TRAINED_WITH = "trained_with.json"  # a copy of run.json that travels with the weights
 WARM_START = (
@@ -131,18 +132,54 @@ def require_free(folder: Path, *, overwrite: bool = False) -> None:
         )
 
 
+def _remove_run(folder: Path) -> None:
+    for entry in _own_entries(folder):
+        if entry.is_dir():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+
+
+def _set_aside(folder: Path) -> None:
+    """Moves the run in a folder out of the way, until the one that replaces it has finished."""
+    if (folder / REPLACED).exists() and not (folder / FINAL_MODEL).exists():
+        _remove_run(folder)  # an earlier replacement, which never finished
+    if entries := _own_entries(folder):
+        drop_replaced_run(folder)
+        (folder / REPLACED).mkdir()
+        for entry in entries:
+            entry.rename(folder / REPLACED / entry.name)
+
+
+def drop_replaced_run(folder: Path) -> None:
+    shutil.rmtree(folder / REPLACED, ignore_errors=True)
+
+
+def restore_replaced_run(folder: Path) -> bool:
+    """Puts back the run that was being replaced, if there is one."""
+    if not (folder / REPLACED).is_dir():
+        return False
+    _remove_run(folder)
+    for entry in _own_entries(folder / REPLACED):
+        entry.rename(folder / entry.name)
+    drop_replaced_run(folder)
+    return True
+
+
+def amend_record(folder: Path, **changes: Any) -> None:
+    """Changes keys of a run's record."""
+    record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+    write_json(folder / RECORD, record | changes)
+
+
 def start_run(
     run: Run, grpo_config: dict[str, Any], about: dict[str, Any], *, overwrite: bool = False
 ) -> None:
     """`about` is the rest of the record: digests of the rows and the code, and the lineage."""
     folder = run.folder
     require_free(folder, overwrite=overwrite)
-    for entry in _own_entries(folder):
-        if entry.is_dir():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink()
     folder.mkdir(parents=True, exist_ok=True)
+    _set_aside(folder)
     record = {
         "format_version": FORMAT_VERSION,
         "settings": run.profile.model_dump(),

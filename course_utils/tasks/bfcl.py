@@ -110,7 +110,7 @@ def _accepted_calls(row: Row) -> list[dict[str, Any]]:
 
 
 def makes_the_accepted_calls(text: str, row: Row) -> bool:
-    """Whether the reply makes the calls that it should, in order. Otherwise it must say something."""
+    """Whether the reply makes the right calls in order or, if none is due, answers in words."""
     wanted, made = _accepted_calls(row), calls_in(text)
     if not wanted:
         return bool(text) and CALL_TAG not in text

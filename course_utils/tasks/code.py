@@ -7,8 +7,9 @@ only if this machine has trained with that code, or if the user says so.
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import invalidate_caches
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from traceback import extract_tb
@@ -19,11 +20,50 @@ from course_utils._files import cache_folder, digest
 from course_utils.errors import CourseError, did_you_mean, first_line
 from course_utils.profiles import Profile
 from course_utils.rewards.calling import users_function
-from course_utils.runs.folder import RECORD, read_record, run_folder_of
+from course_utils.runs.folder import read_record
 
 
 def _file_of(name: str) -> Path:
     return Path(name.rpartition(":")[0]).expanduser().absolute()
+
+
+_added_folders: list[str] = []  # to `sys.path`
+_neighbours: dict[str, tuple[Path, bytes]] = {}  # modules that users' files imported, as they were
+
+
+def _is_out_of_date(name: str, folder: Path) -> bool:
+    """Whether a module that was imported earlier has been edited, or is another task's."""
+    file, content = _neighbours[name]
+    top = name.partition(".")[0]
+    has_own = (folder / f"{top}.py").exists() or (folder / top).is_dir()
+    if has_own and not file.is_relative_to(folder):
+        return True
+    return not file.exists() or file.read_bytes() != content
+
+
+@contextmanager
+def _importing_its_neighbours(path: Path) -> Iterator[None]:
+    """Inside this context a file imports the modules beside it, as they are now."""
+    folder = str(path.parent)
+    if folder not in sys.path or folder in _added_folders:
+        others = [each for each in _added_folders if each != folder]
+        sys.path[:] = [*(e for e in sys.path if e not in (folder, *others)), folder, *others]
+        _added_folders[:] = [folder, *others]
+    if any(_is_out_of_date(name, path.parent) for name in _neighbours):
+        for name in _neighbours:  # all of them, since they may have imported each other
+            sys.modules.pop(name, None)
+        _neighbours.clear()
+    invalidate_caches()
+    before, beside = set(sys.modules), with_neighbours(path)
+    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        for name in sys.modules.keys() - before:
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+            if file in beside and not name.startswith("course_utils"):
+                _neighbours[name] = file, file.read_bytes()
 
 
 def _run_file(path: Path, kind: str) -> ModuleType:
@@ -31,10 +71,9 @@ def _run_file(path: Path, kind: str) -> ModuleType:
     if not path.is_file() or spec is None or spec.loader is None:
         raise CourseError(f"There is no Python file {path}. Give FILE.py:{kind.upper()}.")
     module = sys.modules[spec.name] = module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # it may import its neighbours
     try:
-        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)  # never stale bytecode
+        with _importing_its_neighbours(path):
+            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)  # never stale bytecode
     except (Exception, SystemExit) as error:
         lines = [f.lineno for f in extract_tb(error.__traceback__) if f.filename == str(path)]
         raise CourseError(
@@ -114,12 +153,9 @@ def trust(path: Path, recorded: str | None = None) -> None:
             mark.touch()
 
 
-def require_trusted(
-    record_path: Path, files: Iterable[Path], *, trust_code: bool = False, resuming: bool = False
-) -> None:
+def require_trusted(record_path: Path, files: Iterable[Path], *, trust_code: bool = False) -> None:
     """Refuse files that only this record vouches for."""
-    record, folder = read_record(record_path), record_path.absolute().parent
-    folder = run_folder_of(folder)
+    record = read_record(record_path)
     for path in files:
         if not path.is_file():
             raise CourseError(
@@ -127,12 +163,9 @@ def require_trusted(
                 "back, or say where it is with --task or --reward."
             )
         recorded = record.get("code", {}).get(path.name)
-        # The first release kept no list of trusted code, so its runs keep the rule that they had.
-        is_outside = (folder / RECORD).exists() and not path.is_relative_to(folder)
-        is_allowed = trust_code or ("code" not in record and (resuming or is_outside))
         if any(mark.exists() for mark in _marks(path, str(recorded))):
             trust(path, recorded)
-        elif not is_allowed:
+        elif not trust_code:
             raise CourseError(
                 f"The run names the code in {path}, which has not been trained with on this "
                 "machine. If you trust it, add --trust-code (in Python, trust_code=True)."

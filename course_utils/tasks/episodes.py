@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from types import MethodType
@@ -46,11 +47,15 @@ def _tool_names(kind: type) -> list[str]:
     return [name for name in methods if name not in ("reset", "get_reward") and name[0] != "_"]
 
 
-def _called(function: Callable[..., Any], what: str, /, **arguments: Any) -> Any:
+class EnvironmentFault(CourseError):
+    """An environment could not be made, or could not begin an episode."""
+
+
+def _called(function: Callable[..., Any], what: str, /, *given: Any, **arguments: Any) -> Any:
     try:
-        return function(**arguments)
+        return function(*given, **arguments)
     except Exception as error:
-        raise CourseError(
+        raise EnvironmentFault(
             f"{what} failed: {type(error).__name__}: {first_line(error)}. Mend it, and try again."
         ) from error
 
@@ -83,6 +88,16 @@ class Toolbox:
         """The rubric brings `get_reward`, to evaluation too. As a property, TRL overlooks it."""
         kind = self._kind
         methods = {name: self.limits.applied_to(getattr(kind, name)) for name in _tool_names(kind)}
+
+        def reset(environment: Any, /, **row: Any) -> str | None:
+            seen = _called(kind.reset, "The environment's reset", environment, **deepcopy(row))
+            if not (seen is None or isinstance(seen, str)):
+                raise EnvironmentFault(
+                    f"The environment's reset must return text or None, not {seen!r:.60}."
+                )
+            return seen
+
+        methods["reset"] = reset
         hidden = property(lambda environment: MethodType(kind.get_reward, environment))
         return type(kind.__name__, (kind,), {**methods, "get_reward": hidden, "__slots__": ()})
 
@@ -124,9 +139,7 @@ class Episode:
         self.tools = toolbox.tools_of(self.environment)
         self.prompt: list[Message] = row["prompt"]
         self.messages: list[Message] = []
-        if self.environment is not None and (
-            seen := _called(self.environment.reset, "The environment's reset", **row)
-        ):
+        if self.environment is not None and (seen := self.environment.reset(**row)):
             *earlier, last = self.prompt
             self.prompt = [*earlier, last | {"content": last["content"] + seen}]
 

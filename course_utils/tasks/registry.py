@@ -123,7 +123,7 @@ def task_of(profile: Profile) -> Task:
     if not profile.task:
         changes["max_new_tokens"] = None  # a profile that names only data has its own limits
     if profile.task and profile.dataset != profile.task:  # other rows, asked in the task's way
-        changes |= dict.fromkeys(READ_SETTINGS) | {"rows": profile.dataset}
+        changes |= {"rows": profile.dataset, "subset": None, "encoding": None}
         if task.check is gives_answer:
             changes["demonstrate"] = of_the_data.demonstrate
     elif known:

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, wraps
 from numbers import Real
 from pathlib import Path
+from string import Formatter
 from typing import Any
 
 from course_utils.errors import CourseError, did_you_mean, first_line, require_positive
@@ -41,7 +42,7 @@ LEVEL = "level"  # the column that says how hard a row is
 
 def gives_answer(text: str, row: Row) -> bool:
     """The usual check: the reply gives the row's `answer`, as `is_correct` judges it."""
-    return is_correct(text, row.get("answer", ""))
+    return is_correct(text, row.get("answer", ""), question=row.get("prompt", ""))
 
 
 def check_as_reward(check: Check, tags: Tags) -> Reward:
@@ -229,7 +230,7 @@ class Task:
         return make_rows(listed_records(listed, name), options, name)
 
     def load(
-        self, split: str | None = None, limit: int | None = None, *, _keep_names: bool = True
+        self, split: str | None = None, limit: int | None = None, *, _keep_names: bool | None = None
     ) -> list[Row]:
         """The rows as TRL takes them: a chat `prompt`, and the other columns.
 
@@ -237,7 +238,7 @@ class Task:
         """
         if limit is not None and limit < 1:
             raise CourseError(f"The limit cannot be {limit}. Ask for at least one row.")
-        rows = self._read(split, _keep_names and self._has_own_code)
+        rows = self._read(split, self._has_own_code if _keep_names is None else _keep_names)
         if self.levels and rows:
             found, wanted = {str(row.get(LEVEL)) for row in rows}, set(map(str, self.levels))
             if wanted - found:
@@ -253,14 +254,15 @@ class Task:
                 f"The {split or 'train'} split has no rows. Add more rows to the data."
             )
         self._require_judgeable_calls(rows)
+        self._require_a_blank(rows)
         for row in rows:
             if self.system_prompt and row["prompt"][0]["role"] != "system":
                 row["prompt"].insert(0, {"role": "system", "content": self.system_prompt})
         return rows
 
-    def _shuffled(self, split: str | None) -> list[tuple[int, Row]]:
+    def _shuffled(self, split: str | None, keep_names: bool | None = None) -> list[tuple[int, Row]]:
         """The rows with their numbers, in a random order that is the same every time."""
-        numbered = list(enumerate(self.load(split)))
+        numbered = list(enumerate(self.load(split, _keep_names=keep_names)))
         known = (each for name, each in _built_in().items() if self.rows in (name, each.task.rows))
         if not any(each.is_generated for each in known):
             random.Random(0).shuffle(numbered)
@@ -286,6 +288,20 @@ class Task:
                 f"The rows have no column '{self.group_column}' to be grouped by. They have "
                 f"{', '.join(rows[0])}."
             ) from None
+
+    def _require_a_blank(self, rows: Sequence[Row]) -> None:
+        if (
+            not self.prompt
+            or self.environment
+            or any(part[1] for part in Formatter().parse(self.prompt))
+        ):
+            return
+        if any(row != rows[0] for row in rows) and not has_own_tools(rows[0]["prompt"]):
+            columns = [name for name in rows[0] if name not in ("prompt", "answer")]
+            raise CourseError(
+                "The prompt template has no blank, so every row would get the same prompt. Put a "
+                f"column's name in braces, such as {{{columns[0] if columns else 'question'}}}."
+            )
 
     def _require_judgeable_calls(self, rows: Sequence[Row]) -> None:
         offering = [row for row in rows if has_own_tools(row["prompt"])]

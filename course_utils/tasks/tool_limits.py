@@ -3,11 +3,13 @@
 import asyncio
 import inspect
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial, wraps
+from types import FrameType
 from typing import Any
 
 Tool = Callable[..., Any]
@@ -20,16 +22,31 @@ class _TimeIsUp(BaseException):
 def _with_an_alarm(work: Callable[[], Any], seconds: float) -> Any:
     """In this thread, because such things as an SQLite connection work in no other."""
 
-    def ring(*_: object) -> None:
+    here, rings = inspect.currentframe(), 0
+
+    def stop_on_the_next_line(*_: object) -> None:
         raise _TimeIsUp
 
-    earlier = signal.signal(signal.SIGALRM, ring)
+    def ring(_: int, frame: FrameType | None) -> None:
+        nonlocal rings
+        rings += 1
+        if rings > 1:  # the tool caught the first with a bare `except`, so stop it in there too
+            while frame and frame is not here:
+                frame.f_trace, frame = stop_on_the_next_line, frame.f_back
+            sys.settrace(lambda *_: None)
+        raise _TimeIsUp
+
+    earlier, tracer = signal.signal(signal.SIGALRM, ring), sys.gettrace()
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
-        return work()
+        result = work()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
+        sys.settrace(tracer)
+    if rings:
+        raise _TimeIsUp
+    return result
 
 
 def _in_a_thread(work: Callable[[], Any], seconds: float) -> Any:

@@ -146,10 +146,10 @@ def _literal(value: Any, is_numeric: bool) -> str:
 
 def _reference_query(parts: dict[str, Any], table: Table) -> str:
     query = f"SELECT {_AGGREGATES[parts['agg']].format(table.columns[parts['sel']])} FROM t"
-    conditions = [
-        f"{table.columns[column]} {_OPERATORS[operator]} {_literal(value, table.is_numeric[column])}"
-        for column, operator, value in parts["conds"]
-    ]
+    conditions = []
+    for column, operator, value in parts["conds"]:
+        literal = _literal(value, table.is_numeric[column])
+        conditions.append(f"{table.columns[column]} {_OPERATORS[operator]} {literal}")
     return f"{query} WHERE {' AND '.join(conditions)}" if conditions else query
 
 

@@ -25,10 +25,11 @@ from course_utils.training.engines import engine_asked_for, require_running
 from course_utils.training.fast.trainer import FastGRPOTrainer
 from course_utils.training.gpu_defaults import use_one_gpu
 from course_utils.training.groups import follow_pass_rate, redraw_tied_groups
-from course_utils.training.guards import check_trainer, warn_of_stripped_tags
+from course_utils.training.guards import check_trainer, refuse_stripped_tags
 from course_utils.training.interruptions import advice_on_memory
 from course_utils.training.rates import with_rate
 from course_utils.training.schedules import refresh_reference, shrink_groups, steer_kl
+from course_utils.training.trl_hooks import fresh_environments
 from course_utils.training.validation import evaluates, refuse_old_options
 
 _VLLM_PROMPT_TOKENS = 2048
@@ -162,6 +163,8 @@ def build_trainer(
 ) -> Any:
     """The one way from settings to a trainer: every setting of the profile takes effect here."""
     config, dataset = grpo_config(profile, folder), _as_dataset(rows)
+    if profile.lora_rank and "save_total_limit" not in profile.grpo:
+        config.save_total_limit = None  # an adapter is small, and any of them may be the last good
     with advice_on_memory("loading"):
         model, tokenizer = load_policy(profile)
         if toolbox := task._toolbox:
@@ -196,8 +199,9 @@ def build_trainer(
             f"The chat template opens {tags.markers[0]} itself, so replies begin inside it. The "
             "check and the built-in rewards allow for that. Your own rewards will not see that tag."
         )
-    if trainer.is_world_process_zero():
-        warn_of_stripped_tags(trainer, tags, rows[0]["prompt"])
+    refuse_stripped_tags(trainer, tags)
+    if task.environment:
+        fresh_environments(trainer)
     check_trainer(trainer)
     _add_helpers(trainer, profile)
     return trainer

@@ -84,13 +84,14 @@ class CollapseGuard(TrainerCallback):
         if share >= _GOOD and log[-1][_TIED] < 1 and self.adapter:
             self.last_good = state.global_step - 1, self.sampled_by
         if dead := dead_steps(log, args.generation_batch_size // args.num_generations):
-            healthy = max(entry["reward"] for entry in log[:-dead])
+            best = max(entry["reward"] for entry in log[:-dead])
+            since = fmean(entry["reward"] for entry in log[-dead:])
             raise CourseError(
                 f"The run has collapsed, so it stopped after step {state.global_step}. The reward "
-                f"had reached {healthy:.2g}. Since step {log[-dead]['step']} it has been "
-                f"{fmean(entry['reward'] for entry in log[-dead:]):.2g} and now every group ties, so "
-                f"nothing can be learnt. The usual cause is too high a learning rate, and it was "
-                f"{args.learning_rate:g}. {self._keep_what_was_good(log)}"
+                f"had reached {best:.2g}, and since step {log[-dead]['step']} it has been "
+                f"{since:.2g}. Now every group ties, so nothing can be learnt. The usual cause is "
+                f"too high a learning rate, and it was {args.learning_rate:g}. "
+                f"{self._keep_what_was_good(log)}"
             )
 
     def _keep_what_was_good(self, log: Sequence[Entry]) -> str:

@@ -130,20 +130,20 @@ class FiniteGradient(TrainerCallback):
             )
 
 
-def warn_of_stripped_tags(trainer: Any, tags: Tags, prompt: Any) -> None:
-    """TRL removes special tokens from a completion before any reward sees it."""
+def refuse_stripped_tags(trainer: Any, tags: Tags) -> None:
+    """Refuses a reward that looks for a special token, which TRL removes from each completion."""
     tokenizer = trainer.processing_class
     if any(getattr(tokenizer, name, None) for name in ("response_template", "response_schema")):
         return
-    wanted = str(prompt)
+    wanted = ""
     for name, reward in zip(trainer.reward_func_names, trainer.reward_funcs, strict=True):
         wanted += "".join(tags.markers) * bool(re.search("format|tag|trailing|reasoning", name))
         with suppress(OSError, TypeError):
             wanted += inspect.getsource(reward)
     special = [each.content for each in tokenizer.added_tokens_decoder.values() if each.special]
     if lost := [token for token in special if re.fullmatch(r"</?\w+>", token) and token in wanted]:
-        notify(
-            f"Warning: {', '.join(lost)} are special tokens of this tokenizer, and TRL removes "
+        raise CourseError(
+            f"{', '.join(lost)} are special tokens of this tokenizer, and TRL removes "
             "those before a reward sees the text. Choose other tags with --tags."
         )
 

@@ -24,7 +24,9 @@ from course_utils.runs.checkpoints import (
     last_whole_checkpoint,
     was_finished,
 )
+from course_utils.runs.folder import RECORD, amend_record, restore_replaced_run
 from course_utils.runs.locking import locked
+from course_utils.tasks.episodes import EnvironmentFault
 from course_utils.training import trl_hooks
 from course_utils.training.guards import FiniteGradient, NotFinite
 
@@ -85,6 +87,17 @@ def advice_on_writing(trainer: Any) -> Iterator[None]:
         is_other = isinstance(error, OSError) and not is_disk_full(error)
         cause = first_line(error) if is_other else "the disk seems to be full; free some space"
         raise CannotWrite(f"Cannot write in {folder}: {cause}. {_what_is_kept(trainer)}") from error
+
+
+def _after_a_fault(trainer: Any, fault: CourseError) -> str:
+    """Leaves the folder ready for the next attempt, and says what is in it."""
+    folder = Path(trainer.args.output_dir)
+    if trainer.is_world_process_zero() and (folder / RECORD).exists():
+        if not trainer.state.global_step and restore_replaced_run(folder):
+            return f"The run that was in {folder} is still there."
+        if not isinstance(fault, NotFinite):
+            amend_record(folder, awaits_mending=True)  # so its code may change before it resumes
+    return _what_is_kept(trainer)
 
 
 def _leave_a_closed_terminal() -> None:
@@ -210,9 +223,12 @@ def stop_safely(trainer: Any) -> None:
         try:
             with lock, interruption.listening(), advice_on_memory("training"):
                 return original(*args, **kwargs)
-        except (RewardError, NotFinite) as fault:
-            rescue.save()
-            raise type(fault)(f"{fault} {_what_is_kept(trainer)}") from fault.__cause__
+        except (RewardError, EnvironmentFault, NotFinite) as fault:
+            # One rank alone knows of an environment's fault, and would wait for the others.
+            if trainer.args.world_size == 1 or not isinstance(fault, EnvironmentFault):
+                rescue.save()
+            kept = _after_a_fault(trainer, fault)
+            raise type(fault)(f"{fault} {kept}") from fault.__cause__
         except KeyboardInterrupt as stop:
             if rescue.is_before_update and trainer.args.world_size == 1:  # a second Ctrl-C
                 rescue.save()

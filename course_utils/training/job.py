@@ -23,12 +23,15 @@ from course_utils.runs.folder import (
     read_run,
 )
 from course_utils.tasks import Task
+from course_utils.tasks.proof import prove_check
+from course_utils.tasks.registry import facts_about
 from course_utils.training.batches import batch_plan
 from course_utils.training.engines import require_engines
 from course_utils.training.rates import with_rate
 from course_utils.training.starting import (
     Destination,
     has_finished,
+    require_same_start,
     require_start_outside,
     resolve_settings,
 )
@@ -84,18 +87,22 @@ def prepare(
     # The first release dropped the columns' own names, and its runs know their rows by a digest.
     is_resuming = where.resume and (folder / RECORD).exists()
     keep_names = not is_resuming or "code" in read_record(folder / RECORD)
-    rows = without_held_out(task.load(profile.split, _keep_names=keep_names))
+    rows = without_held_out(task.load(profile.split, _keep_names=None if keep_names else False))
     held_out = validation_rows(profile, task, keep_names)
     if not task._listed_rewards and not profile.reward_model:
         raise CourseError("There is nothing to learn from. Give --reward or --reward-model.")
     task = task._with_rewards_loaded()
     task._require_scorable(rows, profile.dataset, judges=bool(profile.reward_model))
     require_enough_prompts(len(rows), plan.prompts_per_generation, "lower --batch-size")
+    if not (known := facts_about(profile)) or known.task.check is not task.check:
+        prove_check(task, rows)  # a built-in check on its own rows is held by the tests
     if check_limit and not is_warming:
         _require_room_to_think(profile, task)
     if is_warming:
         run_warm_start(before, task, replace(where, output_dir=folder / WARM_START))
     require_start_outside(folder, profile, where)
+    if is_resuming:
+        require_same_start(folder, profile)
     if profile.start_from:
         reorder_for_a_later_stage(rows, profile.start_from)
     profile = with_rate(profile)

@@ -26,7 +26,9 @@ from course_utils.runs.folder import (
     TRAINED_WITH,
     WARM_START,
     Run,
+    amend_record,
     copy_record,
+    drop_replaced_run,
     lengthen_run,
     read_record,
     start_run,
@@ -76,6 +78,8 @@ class _Recorder(TrainerCallback):
                     }
                     lengthen_run(self.run, length)
                 rewind(self.run.folder, state.global_step)
+                if read_record(self.run.folder / RECORD).get("awaits_mending"):
+                    amend_record(self.run.folder, code=self.code, awaits_mending=False)
                 return
             about: dict[str, Any] = {
                 "rows_digest": digest_of(self.trainer.train_dataset),
@@ -83,6 +87,10 @@ class _Recorder(TrainerCallback):
                 "trainer_digest": self.trainer_digest,
             }
             about["method"] = "grpo" if self.is_grpo else WARM_START
+            with suppress(CourseError):  # a trainer of one's own may have any model
+                profile = self.run.profile
+                if Path(origin := profile.start_from or profile.model_name).exists():
+                    about["started_from"] = find_model(origin).digests()
             if start := self.run.profile.start_from:
                 about["lineage"] = find_model(start).lineage()
             start_run(self.run, args.to_dict(), about, overwrite=self.overwrite)
@@ -122,6 +130,8 @@ class _Recorder(TrainerCallback):
         has_gone_back = args.load_best_model_at_end and state.best_model_checkpoint
         about = {"step": state.best_global_step} if has_gone_back else {}
         save_model(self.trainer, self.run, self.run.final_model, replace=self.resume, **about)
+        if state.is_world_process_zero:
+            drop_replaced_run(self.run.folder)
         self.resume = False
 
 
@@ -171,13 +181,14 @@ def record_run(
     recorder = _Recorder(trainer, run, overwrite, resume)
     record = read_record(run.folder / RECORD) if resume else {}
     Resumer(trainer, run, resume=resume, overwrite=overwrite)
-    if (changed := code.changed_code(record, recorder.code)) and trainer.is_world_process_zero():
-        notify(
-            f"Warning: the code of {', '.join(changed)} has changed since this run began. "
-            "Rewards before and after this point may not mean the same."
+    if (changed := code.changed_code(record, recorder.code)) and not record.get("awaits_mending"):
+        raise CourseError(
+            f"Cannot resume {run.folder}: the code of {', '.join(changed)} has changed, so its "
+            "rewards would no longer mean the same. Put that back, or go on from its last "
+            "checkpoint with --from, in another --output-dir."
         )
     for path in filter(Path.is_file, code.code_files(profile)):
-        code.trust(path, record.get("code", {}).get(path.name))
+        code.trust(path)
     trainer.add_callback(recorder)
     stop_safely(trainer)
     trainer.recorded_run = run

@@ -9,18 +9,11 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
-from course_utils._console import notify
 from course_utils.rewards.calling import Reward, RewardError, guarded, is_async
 from course_utils.rewards.rubric import unique_names
 from course_utils.training import trl_hooks
 
 _MOST_UNSCORED_BATCHES = 3
-
-
-_HOW_TRL_ADDS = (
-    "Beside another reward's score, TRL counts a None as 0, which moves that reply up or down in "
-    "its group. A reply with no score at all is left out."
-)
 
 
 class _RewardGuard:
@@ -29,13 +22,14 @@ class _RewardGuard:
     def __init__(self, trainer: Any) -> None:
         self.trainer, self.unscored_in_a_row = trainer, 0
         self.fault: RewardError | None = None
-        self.warned: set[str] = set()
+        self.missing = torch.empty(0, 0, dtype=torch.bool)  # [completion, reward]
         trainer.reward_func_names = unique_names(trainer.reward_func_names)
         trainer.reward_funcs = [
             reward if isinstance(reward, torch.nn.Module) else self.noting_faults(reward, name)
             for reward, name in zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
         ]
         trl_hooks.REWARDS.wrap(trainer, self.calculate)
+        trl_hooks.ROLLOUTS.wrap(trainer, self.logging_the_gaps)
 
     def noting_faults(self, reward: Reward, name: str) -> Reward:
         """A fault is raised only after TRL has gathered the scores, or other ranks would hang."""
@@ -62,19 +56,27 @@ class _RewardGuard:
             trl_log.removeFilter(_is_not_about_none)
         if faults := list(filter(None, gather_object([self.fault and str(self.fault)]))):
             raise self.fault or RewardError(faults[0])
-        self.count_unscored(scores.isnan())
-        return scores
+        self.missing = scores.isnan()
+        self.count_unscored(self.missing)
+        return _with_gaps_filled(scores, self.group_size())
+
+    def logging_the_gaps(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        """Has the samples show a missing score as missing, and not as what stood in for it."""
+        batch = original(*arguments)
+        for row, reward in self.missing.nonzero().tolist():
+            name = self.trainer.reward_func_names[reward]
+            trl_hooks.unscore_sample(self.trainer, name, row - len(self.missing))
+        return batch
+
+    def group_size(self) -> int:
+        trainer = self.trainer
+        return trainer.num_generations if trainer.model.training else trainer.num_generations_eval
 
     def count_unscored(self, missing: torch.Tensor) -> None:
         """`missing` is [completion, reward], over all processes."""
         trainer, names = self.trainer, self.trainer.reward_func_names
-        size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
-        for name, groups in zip(names, missing.T.reshape(len(names), -1, size), strict=True):
-            trl_hooks.metric(trainer, f"rewards/{name}/unscored").append(groups.sum().item())
-            if name not in self.warned and (groups.any(1) & ~groups.all(1)).any():
-                self.warned.add(name)
-                if trainer.accelerator.is_main_process:
-                    notify(f"Warning: {name} scored only part of a group. {_HOW_TRL_ADDS}")
+        for name, count in zip(names, missing.sum(0).tolist(), strict=True):
+            trl_hooks.metric(trainer, f"rewards/{name}/unscored").append(count)
         if trainer.model.training:
             self.unscored_in_a_row = self.unscored_in_a_row + 1 if missing.all() else 0
         if self.unscored_in_a_row >= _MOST_UNSCORED_BATCHES:
@@ -83,6 +85,17 @@ class _RewardGuard:
                 f"Nothing has been scored for {_MOST_UNSCORED_BATCHES} batches: {', '.join(names)} "
                 "gave only None or NaN, so there is nothing to learn from. Find out why."
             )
+
+
+def _with_gaps_filled(scores: torch.Tensor, group_size: int) -> torch.Tensor:
+    """Gives a reply that one reward did not score its group's mean of that reward.
+
+    TRL would count it as 0, which moves the reply up or down. One with no score at all stays so,
+    and TRL leaves it out.
+    """
+    groups = scores.view(-1, group_size, scores.size(1))
+    is_gap = groups.isnan() & ~groups.isnan().all(2, keepdim=True)
+    return torch.where(is_gap, groups.nanmean(1, keepdim=True), groups).view_as(scores)
 
 
 def _is_not_about_none(record: logging.LogRecord) -> bool:

@@ -54,9 +54,9 @@ class Destination:
         return next(filter(Path.exists, places), None)
 
 
-def _continuing(profile: Profile, start: ModelSource, asked_for_model: str | None) -> Profile:
+def _continuing(profile: Profile, start: ModelSource, settings: dict[str, Any]) -> Profile:
     """The weights decide the model and the shape of the adapter, whatever the profile says."""
-    earlier = start.profile
+    earlier, asked_for_model = start.profile, settings.get("model_name")
     original = earlier.model_name if earlier else start.weights
     if asked_for_model and find_model(asked_for_model).weights != start.weights:
         raise CourseError(f"--from continues a run of {original}, so leave out --model-name.")
@@ -68,6 +68,12 @@ def _continuing(profile: Profile, start: ModelSource, asked_for_model: str | Non
         fixed["chat_template"] = earlier.chat_template
     if start.adapter and earlier:
         fixed |= {name: getattr(earlier, name) for name in ("lora_targets", "load_in_4bit")}
+    for name in ("lora_rank", "lora_alpha", "lora_targets", "load_in_4bit"):
+        if name in fixed and settings.get(name) not in (None, fixed[name]):
+            raise CourseError(
+                f"--from continues an adapter whose {name} is {fixed[name]}, so leave {name} out. "
+                "For a new adapter on top of it, merge it, and give the result as --model-name."
+            )
     return profile.replace(**fixed)
 
 
@@ -101,11 +107,11 @@ def resolve_settings(
     )
     if record and not settings.get("task"):
         files = code.code_files(profile, rewards=not settings.get("rewards"))
-        code.require_trusted(record, files, trust_code=where.trust_code, resuming=where.resume)
+        code.require_trusted(record, files, trust_code=where.trust_code)
     if settings.get("target_kl") and not profile.grpo.get("beta", profile.kl_coef):
         raise CourseError("--target-kl steers the KL penalty, so start it above 0 with --kl-coef.")
     if profile.start_from:
-        profile = _continuing(profile, find_model(profile.start_from), settings.get("model_name"))
+        profile = _continuing(profile, find_model(profile.start_from), settings)
     if where.record:  # what the run settled for itself, or an earlier release did
         began = read_settings(where.record)
         for relative in RELATIVE_RATES.values():
@@ -153,6 +159,19 @@ def has_finished(
         advice = " To train it for longer, add a higher --max-steps." * (method == "grpo")
         notify(f"The run in {folder} has finished already.{advice}")
     return is_finished
+
+
+def require_same_start(folder: Path, profile: Profile) -> None:
+    """Refuses to resume a run if the weights that it depends on have changed since it began."""
+    pinned = read_record(folder / RECORD).get("started_from", {})
+    now = find_model(profile.start_from or profile.model_name).digests()
+    # The checkpoint holds the adapter. The one that it began as matters only as KL's reference.
+    parts = ("weights", "adapter") if profile.grpo.get("beta", profile.kl_coef) else ("weights",)
+    if any(part in pinned and pinned[part] != now.get(part) for part in parts):
+        raise CourseError(
+            f"Cannot resume {folder}: {profile.start_from or profile.model_name}, which it began "
+            "from, has changed. Put it back, or go on from a checkpoint with --from."
+        )
 
 
 def require_start_outside(folder: Path, profile: Profile, where: Destination) -> None:

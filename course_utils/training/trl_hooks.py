@@ -78,6 +78,24 @@ def forget_samples(trainer: Any) -> None:
         log.clear()
 
 
+def unscore_sample(trainer: Any, reward: str, place: int) -> None:
+    """Marks a sample as not scored by a reward. `place` counts back from the latest, at -1."""
+    logged = trainer._logs["rewards"][reward]
+    if -place <= len(logged):
+        logged[place] = math.nan
+
+
+def fresh_environments(trainer: Any) -> None:
+    """Has TRL make a new environment for each episode, where it would use one again."""
+
+    def rollouts(original: Callable[..., Any], *arguments: Any) -> Any:
+        for pool in trainer._environment_pool.values():
+            pool.clear()
+        return original(*arguments)
+
+    ROLLOUTS.wrap(trainer, rollouts)
+
+
 def forget_progress(trainer: Any) -> None:
     """Drop what a stopped trainer has in memory, since a checkpoint is about to replace it."""
     trainer._buffered_inputs = None

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from inspect import signature
 from typing import Any
 
-from course_utils._console import notify
 from course_utils.errors import CourseError, did_you_mean
 from course_utils.profiles import OLD_OPTIONS, Profile
 from course_utils.training.batches import BatchPlan
@@ -18,6 +17,13 @@ CHOICES = {
     "importance_sampling_level": ("token", "sequence"),
     "scale_rewards": ("group", "batch", "none"),
     "multi_objective_aggregation": ("sum_then_normalize", "normalize_then_sum"),
+}
+_LOGGERS = {"azure_ml": "azureml", "flyte": "flytekit"} | {
+    name: name
+    for name in (
+        *("tensorboard", "wandb", "trackio", "mlflow", "comet_ml", "neptune", "clearml"),
+        *("codecarbon", "dagshub", "dvclive", "swanlab", "kubeflow"),
+    )
 }
 
 
@@ -72,6 +78,16 @@ def _require_wandb() -> None:
         raise CourseError("Run `wandb login`, or set WANDB_MODE=offline to keep the log here.")
 
 
+def _require_loggers(report_to: str | Collection[str]) -> None:
+    for name in [report_to] if isinstance(report_to, str) else report_to:
+        if name == "tensorboard" and find_spec("tensorboardX"):
+            continue
+        if name not in ("none", "all"):
+            if name not in _LOGGERS:
+                raise CourseError(f"There is no report_to '{name}'.{did_you_mean(name, _LOGGERS)}")
+            require_installed(_LOGGERS[name], f"report_to={name}", _LOGGERS[name])
+
+
 def refuse_idle_settings(profile: Profile) -> None:
     """GRPOConfig accepts these, and nothing would read them."""
     given, loss = profile.grpo, profile.grpo.get("loss_type")
@@ -105,7 +121,8 @@ def check_settings(profile: Profile, plan: BatchPlan) -> None:
     if profile.grpo.get("load_best_model_at_end") and "save_strategy" not in profile.grpo:
         every = profile.grpo.get("eval_steps", profile.eval_every)
         if every and every % profile.save_steps:
-            notify("Warning: a best model between two checkpoints will be lost. Use --keep-best.")
+            raise CourseError("A best model between checkpoints would be lost. Use --keep-best.")
+    _require_loggers(profile.grpo.get("report_to") or ())
     if profile.use_wandb:
         _require_wandb()
     elif profile.wandb_project or profile.wandb_run_name:

@@ -22,6 +22,7 @@ from course_utils.reading.records import Row
 from course_utils.rewards.completions import Tags, tags_in_use
 from course_utils.tasks import Task
 from course_utils.tasks.episodes import Episode
+from course_utils.tasks.proof import passes_check
 from course_utils.training.builder import lora_config
 from course_utils.training.fast.direct import DirectScorer, trainable_decoder
 from course_utils.training.fast.layers import quick_layers
@@ -105,9 +106,12 @@ def _tokenised(
     start, middle, *_ = tags.markers
     if tags.prefilled:  # the template has opened a thought, which the reply must close
         working, _, last_line = reply.rpartition("\n")
-        reply = (
-            reply.removeprefix(start) if middle in reply else f"{working}\n{middle}\n{last_line}"
-        )
+        if middle in reply:
+            reply = reply.removeprefix(start)
+        elif task.check and passes_check(task, row, last_line):
+            reply = f"{working}\n{middle}\n{last_line}"
+        else:  # the answer may have several lines, so all of them come after the thought
+            reply = f"\n{middle}\n{reply}"
     how = {"add_generation_prompt": True, **task.chat_template_kwargs}
     prompt = tokenizer.apply_chat_template(row["prompt"], **how)["input_ids"]
     completion = [*tokenizer.encode(reply, add_special_tokens=False), end]

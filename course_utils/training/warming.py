@@ -2,7 +2,6 @@
 
 import gc
 import random
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import ceil
@@ -16,17 +15,19 @@ from course_utils.profiles import Profile
 from course_utils.profiles.hardware import fit_to_hardware
 from course_utils.reading.records import Row, first_answer
 from course_utils.reading.sources import without_held_out
-from course_utils.rewards import Reply, Rubric, Tags
+from course_utils.rewards import Tags
 from course_utils.runs.folder import WARM_START, Run, read_run
 from course_utils.tasks import Task
 from course_utils.tasks.episodes import Episode
 from course_utils.tasks.own_file import worked_solution
-from course_utils.tasks.task import check_as_reward
+from course_utils.tasks.proof import passes_check
+from course_utils.tasks.task import gives_answer
 from course_utils.training.batches import launched_processes
 from course_utils.training.rates import with_rate
 from course_utils.training.starting import (
     Destination,
     has_finished,
+    require_same_start,
     require_start_outside,
     resolve_settings,
 )
@@ -51,31 +52,29 @@ def _answer_alone(reply: str | Episode, row: Row, task: Task) -> str | Episode:
     return episode
 
 
-def _require_right(task: Task, examples: Sequence[Example]) -> None:
+def _right_ones(task: Task, examples: list[Example]) -> list[Example]:
+    """The examples that pass the task's check. A reply that is itself the answer needs none."""
     if task.check is None:
-        return
-    rows = [row for row, _ in examples]
-    replies = [
-        Reply(each, [], False)
-        if isinstance(each, str)
-        else Reply(each.messages, [], False, environment=each.environment)
-        for _, each in examples
-    ]
-    (marks,) = Rubric(check_as_reward(task.check, Tags())).score(rows, replies).values()
-    if wrong := [reply.text for reply, mark in zip(replies, marks, strict=True) if not mark]:
-        message = (
-            f"{len(wrong)} of {len(examples)} examples fail the task's check: {wrong[0]!r:.80}"
-        )
-        if len(wrong) == len(examples):
+        return examples
+    right, wrong = [], []
+    for row, reply in examples:
+        is_the_answer = task.check is gives_answer and reply == first_answer(row)
+        (right if is_the_answer or passes_check(task, row, reply) else wrong).append((row, reply))
+    if wrong:
+        first = wrong[0][1]
+        text = first if isinstance(first, str) else first.messages[-1]["content"]
+        message = f"{len(wrong)} of {len(examples)} examples fail the task's check: {text!r:.80}"
+        if not right:
             raise CourseError(f"{message}. Mend the demonstrations, or the check.")
-        notify(f"Warning: {message}. The model will learn them as they are.")
+        notify(f"{message}. They are left out.")
+    return right
 
 
 def warm_examples(profile: Profile, task: Task) -> list[Example]:
     """Rows drawn at random, each with the reply to copy. `worked_share` of them show working."""
     levels, demonstrate = profile.warm_levels or task.levels, task.demonstrate or worked_solution
     task, rng = replace(task, levels=levels, demonstrate=demonstrate), random.Random(profile.seed)
-    rows = without_held_out(task.load(profile.split))
+    rows = without_held_out(task.load(profile.split, _keep_names=True))
     demonstrated = task.demonstrated_episode if task._toolbox else task.demonstration
     share = profile.worked_share
     is_paired = profile.warm_same_questions and share > 0
@@ -98,8 +97,7 @@ def warm_examples(profile: Profile, task: Task) -> list[Example]:
     else:  # the trainer shuffles them
         worked = round(share * len(examples))
         examples[worked:] = bare[worked:]
-    _require_right(task, examples)
-    return examples[: profile.warm_examples]
+    return _right_ones(task, examples)[: profile.warm_examples]
 
 
 def run_warm_start(profile: Profile, task: Task, where: Destination) -> Run:
@@ -110,6 +108,8 @@ def run_warm_start(profile: Profile, task: Task, where: Destination) -> Run:
         return read_run(folder)
     examples = warm_examples(profile, task)
     require_start_outside(folder, profile, where)
+    if where.record:
+        require_same_start(folder, profile)
     profile = with_rate(profile, "warm_learning_rate")
 
     quiet_libraries()

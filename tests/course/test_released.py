@@ -78,7 +78,10 @@ def test_what_the_first_release_offered_and_stored_still_works(tiny, tmp_path, m
         assert not [p for p in now.values() if "_empty" in p[2] and "VAR" not in p[1]], name
 
     for name in ("built-in", "own"):
-        stored, resumed = read_run(name), train(output_dir=f"{name}-stopped", resume=True)
+        stored, resumed = (
+            read_run(name),
+            train(output_dir=f"{name}-stopped", resume=True, trust_code=True),
+        )
         new, old = resumed.samples(), stored.samples()
         marks = [[s["rewards"].pop("correctness_reward") for s in each] for each in (new, old)]
         assert new == old and len(stored.metrics()) == 4
@@ -92,7 +95,8 @@ def test_what_the_first_release_offered_and_stored_still_works(tiny, tmp_path, m
     assert evaluate("own").model.has_rewards
     monkeypatch.setenv("GRPO_COURSE_CACHE", "elsewhere")  # where this code was never trained with
     shutil.copytree(tiny, Path("elsewhere", Path(tiny).name))
-    assert evaluate("own").model.has_rewards and not evaluate("own-merged").model.has_rewards
+    assert not evaluate("own").model.has_rewards and not evaluate("own-merged").model.has_rewards
+    assert evaluate("own", trust_code=True).model.has_rewards
     monkeypatch.setenv("GRPO_COURSE_CACHE", str(Path(tiny).parent))
 
     summary = json.loads(Path("scores/evaluation.json").read_text())["summary"]

@@ -15,10 +15,19 @@ from typing import Any
 import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from course_utils.errors import CourseError
 from course_utils.models.fast.decoder import Decoder, Tape
 from course_utils.models.fast.readers import DecoderReader, EarlierTurns, ModelReader
 
 Score = list[float]  # a token's log-probability, and the entropy where it was drawn
+
+
+def _require_finite(values: torch.Tensor) -> None:
+    if not values.isfinite().all():
+        raise CourseError(
+            "The model's logits hold inf or nan, so no token can be drawn. Its weights are spoilt, "
+            "or they overflow in this precision."
+        )
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,9 @@ class Drawing:
         Scores are TRL's: after temperature, before top-k and top-p.
         """
         if self.temperature == 0:
-            return logits.argmax(-1)[rows].tolist(), [[0.0, 0.0]] * len(rows)
+            highest, tokens = logits.max(-1)
+            _require_finite(highest)
+            return tokens[rows].tolist(), [[0.0, 0.0]] * len(rows)
         # In place where possible: a fresh vocabulary-sized tensor costs more than the arithmetic.
         logits = logits.float().div_(self.temperature)
         logits -= logits.amax(-1, keepdim=True)
@@ -55,8 +66,7 @@ class Drawing:
         if (filtered := self._filtered(logits)) is not logits:
             weights = filtered.exp()
         cdf = weights.cumsum_(-1)
-        if not cdf[:, -1].isfinite().all():
-            raise RuntimeError("The model's logits hold inf or nan, so no token can be drawn.")
+        _require_finite(cdf[:, -1])
         # In (0, 1], so that the search never stops at a token of probability zero.
         uniform = 1 - torch.rand(len(rows), device=logits.device)
         targets = zip(rows, uniform * cdf[rows, -1], strict=True)

@@ -100,7 +100,7 @@ def require_engines(profile: Profile, processes: int) -> None:
         harm = "TRL's continuous batching casts the trained weights to 16 bits"
         if profile.precision == "fp16":
             raise CourseError(f"{harm}, which fp16's loss scaler refuses. Leave it off.")
-        notify(f"Warning: {harm}, where small updates are rounded away.")
+        raise CourseError(f"{harm}, where small updates are rounded away. Leave it off.")
     if profile.vllm != "off" or profile.grpo.get("use_vllm"):
         if profile.device != "cuda":
             raise CourseError("TRL sends its weights to vLLM on a GPU. On a CPU, use --vllm off.")

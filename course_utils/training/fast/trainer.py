@@ -110,11 +110,14 @@ class FastGRPOTrainer(GRPOTrainer):
 
         ways = (partial(score, FastGRPOTrainer), partial(score, GRPOTrainer))
         sizes = (self.args.per_device_train_batch_size, self.args.max_completion_length or 128)
+        # TRL would send the trial's timings to a logger that has not been started.
+        report_to, self.args.report_to = self.args.report_to, []
         with self.accelerator.autocast():
             if not why_not_sampling(self):
                 self._unproven["sampling"] = why_sampler_is_unproven(self.model)
             if not why_not_scoring(self) and self.get_num_trainable_parameters():
                 self._unproven["scoring"] = why_scoring_is_unproven(self.model, *ways, *sizes)
+        self.args.report_to = report_to
         self._idle_rows, self._workspace = set(), Workspace()
 
     @wraps(GRPOTrainer.train)

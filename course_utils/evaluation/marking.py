@@ -44,6 +44,7 @@ def _verdicts(check: Check, rows: Sequence[Row], script: Script) -> list[Any]:
 
 def checked(check: Check | None, rows: Sequence[Row], script: Script) -> Scores:
     marks = _verdicts(check, rows, script) if check else [(None, None, None)] * len(rows)
+    groups: Sequence[str | None] = script.groups or [None] * len(rows)
     return Scores(
         [
             Answer(
@@ -58,7 +59,7 @@ def checked(check: Check | None, rows: Sequence[Row], script: Script) -> Scores:
                 group=group,
             )
             for row, reply, (lenient, strict, readable), group in zip(
-                rows, script.replies, marks, script.groups or [None] * len(rows), strict=True
+                rows, script.replies, marks, groups, strict=True
             )
         ]
     )

@@ -83,7 +83,8 @@ def _warn_of_unused_text(kept: Placed, unused: Collection[str], prompt: str, sou
         if is_known_part or (wordy > len(cells) / 2 and not _NOT_FOR_THE_MODEL.search(name)):
             warn_once(
                 f"The model will not see the column '{name}' of {source}. If it is part of the "
-                f"question, and gives no answer away, add --prompt-template '{{{prompt}}} {{{name}}}'."
+                "question, and gives no answer away, "
+                f"add --prompt-template '{{{prompt}}} {{{name}}}'."
             )
 
 

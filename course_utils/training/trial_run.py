@@ -16,8 +16,10 @@ from course_utils.tasks import Task
 from course_utils.training.job import prepare
 from course_utils.training.starting import Destination
 
-_MOST_STEPS = 5
-_ENOUGH_SECONDS = 90  # after which no more steps are begun, once two are done
+# A model that learns soon ties more groups, which cost less, so the first steps are the slowest.
+# So the signal is read from the first few steps, and the pace from the last few.
+_FEW_STEPS, _MOST_STEPS = 5, 15
+_ENOUGH_SECONDS = 120  # after which no more steps are begun, once two are done
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Measurement:
             (f"Time for {self.steps} steps", duration(60 * self.total_minutes)),
             ("Peak memory", f"{self.peak_bytes / 1e9:.1f} GB"),
         ]
-        heading = f"Measured on this machine, from {self.groups} groups:"
+        heading = f"Measured on this machine, with the signal from the first {self.groups} groups:"
         return "\n".join([heading, aligned(rows, "<>"), *self._advice()])
 
 
@@ -79,6 +81,8 @@ def _timed_steps(trainer: Any) -> list[float]:
     from course_utils.training.trl_hooks import is_within_a_reused_batch
 
     ends, seconds = [time.monotonic()], list[float]()
+    steps = trainer.args.max_steps if trainer.args.max_steps > 0 else 5 * _MOST_STEPS
+    most = min(max(steps // 5, _FEW_STEPS), _MOST_STEPS, steps)
 
     class Clock(TrainerCallback):
         def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
@@ -89,13 +93,13 @@ def _timed_steps(trainer: Any) -> list[float]:
             if is_within_a_reused_batch(trainer) and state.global_step < state.max_steps:
                 return
             is_long = len(seconds) >= 2 and sum(seconds) > _ENOUGH_SECONDS
-            if is_long or len(seconds) >= min(_MOST_STEPS, state.max_steps):
+            if is_long or len(seconds) >= min(most, state.max_steps):
                 raise _Enough
 
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(Clock())
     is_rough = trainer.recorded_run.profile.rough_products
-    with progress("Measuring", _MOST_STEPS) as advance, rough_products(is_rough), suppress(_Enough):
+    with progress("Measuring", most) as advance, rough_products(is_rough), suppress(_Enough):
         trainer.train()
     return seconds
 
@@ -119,7 +123,8 @@ def measure_run(profile: Profile, task: Task, check_limit: bool) -> Measurement:
     spent, steps = time.monotonic() - started, trainer.state.max_steps
     log = [entry for entry in trainer.state.log_history if "reward" in entry]
     # The first step also lays out the weights, unless it is the only one to have sampled.
-    each = fmean(seconds[1:] if len(log) == len(seconds) > 1 else seconds)
+    each = fmean(seconds[1:][-_FEW_STEPS:] if len(log) == len(seconds) > 1 else seconds)
+    log = log[:_FEW_STEPS]
 
     def mean(name: str) -> float:
         return fmean(entry[name] or 0 for entry in log)

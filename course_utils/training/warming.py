@@ -56,7 +56,7 @@ def _right_ones(task: Task, examples: list[Example]) -> list[Example]:
     """The examples that pass the task's check. A reply that is itself the answer needs none."""
     if task.check is None:
         return examples
-    right, wrong = [], []
+    right, wrong = list[Example](), list[Example]()
     for row, reply in examples:
         is_the_answer = task.check is gives_answer and reply == first_answer(row)
         (right if is_the_answer or passes_check(task, row, reply) else wrong).append((row, reply))

@@ -158,9 +158,18 @@ def test_nothing_scored_for_several_steps_stops_with_a_checkpoint():
     assert is_whole(Path("out/checkpoint-3"))
 
 
-def test_scoring_part_of_a_group_gets_one_warning(capsys):
-    train("tiny", task=Task("arithmetic", rewards=["correctness", sometimes]), max_steps=2)
-    assert capsys.readouterr().err.count("sometimes scored only part of a group") == 1
+def test_a_reply_that_one_reward_leaves_out_is_moved_neither_up_nor_down():
+    def penalty(completions, **_):
+        return [None if row % 8 == 0 else -5.0 for row in range(len(completions))]
+
+    def steady(completions, **_):
+        return [1.0] * len(completions)
+
+    samples = train(
+        "tiny", task=Task("arithmetic", rewards=[steady, penalty]), max_steps=1
+    ).samples()
+    assert [sample["rewards"]["penalty"] for sample in samples[:2]] == [None, -5.0]
+    assert not any(sample["advantage"] for sample in samples)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_it_reports_the_first_steps_of_the_very_run_and_leaves_nothing(cli, tiny
     assert found["learning_rate"] == 1e-3 and found["peak_bytes"] > 1e8
     assert found["reward"] == pytest.approx(fmean(entry["reward"] for entry in real))
     assert 1 - found["mixed_share"] == pytest.approx(fmean(e["frac_reward_zero_std"] for e in real))
-    assert 60 * found["total_minutes"] > 55 * found["seconds_per_step"] > 0
+    assert 60 * found["total_minutes"] > 48 * found["seconds_per_step"] > 0
     assert not list(Path().iterdir())
 
 

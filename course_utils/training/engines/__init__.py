@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from course_utils._console import notify
 from course_utils.errors import CourseError
 from course_utils.models.sources import find_model
 from course_utils.profiles import Profile

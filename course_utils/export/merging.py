@@ -13,7 +13,7 @@ from course_utils.export.drafts import exporting_to
 from course_utils.export.record import EXPORT, Export, read_export, write_export
 from course_utils.models.libraries import quiet_libraries
 from course_utils.models.sources import ModelSource, find_model, model_fingerprint
-from course_utils.runs.folder import METRICS, RECORD, TRAINED_WITH, copy_record
+from course_utils.runs.folder import METRICS, RECORD, TRAINED_WITH, copy_record, read_record
 
 if TYPE_CHECKING:
     from course_utils.export.routes import Plan, Saved
@@ -46,12 +46,16 @@ def require_trained_base(source: ModelSource) -> None:
         return
     try:
         trained_on = find_model(profile.model_name).weights
-    except CourseError:
-        logger.warning(
-            "The adapter was trained on %s, which cannot be found. %s is taken to be the same.",
-            *(profile.model_name, source.weights),
-        )
-        return
+    except CourseError as error:
+        if source.trained_with and "weights" in read_record(source.trained_with).get(
+            "started_from", {}
+        ):
+            return  # it was found by its digest
+        raise CourseError(
+            f"The adapter was trained on {profile.model_name}, which cannot be found, so there is "
+            f"no telling whether {source.weights} is the same. Put it back or, if you know that "
+            f"it is, correct model_name in {source.trained_with}."
+        ) from error
     if trained_on != source.weights and not _same_weights(trained_on, source.weights):
         raise CourseError(
             f"The adapter was trained on {profile.model_name}, but its adapter_config.json names "

@@ -129,7 +129,7 @@ def lora_config(profile: Profile) -> LoraConfig | None:
     )
 
 
-def _as_dataset(rows: list[Row]) -> Any:
+def as_dataset(rows: list[Row]) -> Any:
     """A dataset that gives back these very rows.
 
     Arrow would give every row the same nested keys, and the same type of number. So it stores
@@ -162,7 +162,7 @@ def build_trainer(
     profile: Profile, task: Task, rows: list[Row], held_out: list[Row], folder: Path
 ) -> Any:
     """The one way from settings to a trainer: every setting of the profile takes effect here."""
-    config, dataset = grpo_config(profile, folder), _as_dataset(rows)
+    config, dataset = grpo_config(profile, folder), as_dataset(rows)
     if profile.lora_rank and "save_total_limit" not in profile.grpo:
         config.save_total_limit = None  # an adapter is small, and any of them may be the last good
     with advice_on_memory("loading"):
@@ -184,7 +184,7 @@ def build_trainer(
                 processing_class=tokenizer,
                 reward_funcs=list(rubric.functions),
                 train_dataset=dataset,
-                eval_dataset=_as_dataset(held_out) if held_out else None,
+                eval_dataset=as_dataset(held_out) if held_out else None,
                 args=config,
                 **toolbox.trl_arguments(),
                 peft_config=None if isinstance(model, PeftModel) else lora_config(profile),

@@ -1,5 +1,6 @@
 """Base models, templates of one's own, and models that think by default."""
 
+import runpy
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from transformers import AutoTokenizer
 
 from course_utils import CourseError
 from course_utils.evaluation import Chat, compare_runs, evaluate
-from course_utils.export import merge
+from course_utils.export import merge, script
 from course_utils.training import train, warm_start
 
 SHORT = {"max_steps": 1, "batch_size": 1}
@@ -36,6 +37,15 @@ def test_a_base_model_is_trained_and_compared_through_the_template_that_it_was_g
         assert evaluate(model, baseline="base", limit=4).baseline.answers == alone.model.answers
     assert len(compare_runs([base, run.folder], limit=4).evaluations) == 2
     assert Chat(run.folder).rival("base").say("Hello.").token_ids
+
+
+def test_the_exported_script_uses_the_template_too(base, monkeypatch):
+    written = script(None, "plain", profile="tiny", model_name=base, chat_template="plain", **SHORT)
+    monkeypatch.setattr("sys.argv", ["train.py"])
+    monkeypatch.setenv("LOCAL_RANK", "-1")
+    monkeypatch.syspath_prepend("plain")
+    trainer = runpy.run_path(str(written.path))["trainer"]
+    assert trainer.state.global_step == 1 and "Assistant:" in trainer.processing_class.chat_template
 
 
 def test_a_template_file_is_needed_only_while_training(prompts_read):

@@ -13,10 +13,11 @@ from course_utils.export.drafts import exporting_to
 from course_utils.export.scripts.carrying import Luggage
 from course_utils.export.scripts.recipe import record_of, recorded_recipe, require_same_rows
 from course_utils.models.libraries import quiet_libraries
-from course_utils.models.sources import NotFromHub, find_model
+from course_utils.models.sources import NotFromHub, find_model, starting_model
 from course_utils.profiles import Profile
 from course_utils.reading.records import Row
 from course_utils.reading.sources import without_held_out
+from course_utils.reading.tool_calls import involves_tools
 from course_utils.rewards.completions import DEFAULT_TAGS, Tags, tags_in_use
 from course_utils.tasks import Task
 from course_utils.tasks.code import code_files
@@ -72,7 +73,7 @@ def _as_the_model_takes_them(
     from course_utils.models.loading import lacks_system_role, load_tokenizer
 
     try:
-        tokenizer = load_tokenizer(find_model(profile.start_from or profile.model_name))
+        tokenizer = load_tokenizer(starting_model(profile))
     except NotFromHub:
         notes.append("The Hub gave no usable tokenizer, so the chat template was not checked.")
         return task.tags or DEFAULT_TAGS
@@ -157,6 +158,7 @@ def _files(
     """Make every file of the folder. What cannot be carried over is added to `notes`."""
     from course_utils.export.scripts.program import train_py
     from course_utils.export.scripts.rewards import RewardCode
+    from course_utils.models.loading import load_tokenizer
 
     files: dict[str, File] = {}
     every_row = [row for rows in data.values() for row in rows]
@@ -185,6 +187,8 @@ def _files(
     )
     requirements = _requirements(profile, luggage.requirements(program))
     texts = {"train.py": program, "requirements.txt": requirements}
+    if profile.chat_template:
+        texts["chat_template.jinja"] = load_tokenizer(starting_model(profile)).chat_template
     for name, rows in data.items():
         if rows:
             lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
@@ -224,6 +228,8 @@ def script(
             "nothing without them. docs/tools.md shows how to give them to TRL yourself."
         )
     data = _data(chosen, task)
+    if any(involves_tools(row["prompt"]) for rows in data.values() for row in rows):
+        raise CourseError("Rows with tools or calls of their own cannot be carried into a script.")
     quiet_libraries()
     if record:
         require_same_rows(record, chosen, data["train"], settings)

@@ -49,7 +49,7 @@ def require_same_rows(
     record: Path, profile: Profile, rows: list[Row], settings: Mapping[str, Any]
 ) -> None:
     """Refuse the user's data if it has changed since the run, unless it was named again."""
-    from course_utils.training.builder import _as_dataset
+    from course_utils.training.builder import as_dataset
 
     stored = read_record(record)
     asked = {name for name, value in settings.items() if value is not None}
@@ -58,7 +58,7 @@ def require_same_rows(
         return
     if facts_about(profile) or asked & _CHANGE_THE_ROWS:
         return
-    if digest_of(_as_dataset(rows)) != stored["rows_digest"]:
+    if digest_of(as_dataset(rows)) != stored["rows_digest"]:
         flag = "--task" if profile.dataset == profile.task else "--dataset"
         raise CourseError(
             f"The rows of {profile.dataset} have changed since the run. Put the old ones back, or "

@@ -34,6 +34,10 @@ _FILE_OF_SPLIT = {"train": "train", "validation": "dev", "test": "test"}
 _AGGREGATES = ("{}", "MAX({})", "MIN({})", "COUNT({})", "SUM({})", "AVG({})")
 _OPERATORS = ("=", ">", "<")
 _NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d*)(\.\d+)?")
+_SYSTEM = "You translate questions into SQLite. Reply with one SELECT query, and nothing else."
+_PROMPT = (
+    "Table t has these columns, each with an example:\n{columns}\n\nQuestion: {question}\nSQL:"
+)
 _LONGEST_EXAMPLE = 30  # characters of a cell in the prompt
 _SECONDS = 1.0
 _MOST_CHARACTERS = 10_000  # in one value, which bounds the work of any one of SQLite's functions
@@ -230,8 +234,8 @@ def _audit_rows() -> list[Row]:
 BUILT_IN = BuiltIn(
     Task(
         _rows,
-        system_prompt="Answer with one SQLite query, and nothing else.",
-        prompt="The columns of table t, each with an example:\n{columns}\n\n{question}",
+        system_prompt=_SYSTEM,
+        prompt=_PROMPT,
         check=gives_the_result,
         demonstrate=lambda row: row.get("sql"),
         max_new_tokens=64,

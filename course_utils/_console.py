@@ -28,6 +28,8 @@ def duration(seconds: float) -> str:
     """A length of time, as roughly as a forecast deserves."""
     if seconds < 90:
         return f"{seconds:.0f} s"
+    if seconds < 600:
+        return f"{seconds / 60:.1f} min"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
 
 

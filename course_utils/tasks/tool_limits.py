@@ -24,8 +24,10 @@ def _with_an_alarm(work: Callable[[], Any], seconds: float) -> Any:
 
     here, rings = inspect.currentframe(), 0
 
-    def stop_on_the_next_line(*_: object) -> None:
-        raise _TimeIsUp
+    def stop_on_the_next_line(_: FrameType, event: str, __: Any) -> Any:
+        if event == "line":
+            raise _TimeIsUp
+        return stop_on_the_next_line
 
     def ring(_: int, frame: FrameType | None) -> None:
         nonlocal rings

@@ -22,6 +22,7 @@ from course_utils.models.sources import ModelSource, find_model
 from course_utils.reading.records import Row
 from course_utils.rewards.calling import Reward, reward_name
 from course_utils.rewards.checking import require_golds
+from course_utils.runs.folder import WARM_START
 from course_utils.tasks.task import LEVEL, Task, gives_answer
 
 
@@ -66,7 +67,8 @@ def _earlier_stage(source: ModelSource, baseline: ModelSource | None) -> str | N
     start = source.profile.start_from if source.profile else None
     if not start or baseline is None or baseline.trained_with:
         return None
-    return "/".join(Path(start).parts[-2:]) if Path(start).is_absolute() else start
+    path = Path(start)
+    return f"{path.parent.name}/{WARM_START}" if path.name == WARM_START else short_name(start)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The task `bfcl`: make the right call to a request's own tool, or none if the tool does not fit.
 
-The rows are two parts of the Berkeley Function Calling Leaderboard (Patil et al., 2025). The
+The rows are two parts of the Berkeley Function Calling Leaderboard. The
 check follows that leaderboard's rules, but is not its code.
 """
 

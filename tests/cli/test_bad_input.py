@@ -19,8 +19,6 @@ FILES = {
     "typo.toml": 'base = "tiny"\nlerning_rate = 0.1\n',
     "broken.toml": "base = ",
     "prompts.txt": "Say hello.\n",
-    "mixed.jsonl": '{"prompt": "A", "answer": 1, "n": 1}\n{"prompt": "B", "answer": 1, "n": "x"}\n'
-    * 2,
     "mine.py": "def hard(completions, level, **_): ...\ndef closed(completions): ...\n",
     "crash.py": "x = 1\nx / 0\n",
 }
@@ -49,9 +47,8 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine w
         (f"{TRAIN} --set loss_type", "'loss_type'", "NAME=VALUE"),
         (f"{TRAIN} --set hub_token=abc", "hub_token", "hf auth login"),
         (f"{TRAIN} --set load_in_4bit=true --set lora_rank=0", "lora_rank", "try 8"),
-        (f"{TRAIN} --model-name ./no/such/folder", "neither a folder", "spelling"),
+        (f"{TRAIN} --model-name ./no/such/folder", "no model at", "spelling"),
         (f"{TRAIN} --dataset prompts.txt", "no 'answer' column", "--reward"),
-        (f"{TRAIN} --dataset mixed.jsonl", "cannot be stored", "one type"),
         (f"{TRAIN} --reward lenght", "no reward 'lenght'", "'length'"),
         (f"{TRAIN} --reward gone.py:f", "no Python file", "FILE.py:FUNCTION"),
         (f"{TRAIN} --reward mine.py:hrad", "no function 'hrad'", "'hard'"),

@@ -195,18 +195,21 @@ def test_a_role_is_known_however_it_is_typed(role, caplog):
     assert not caplog.text
 
 
-def test_an_unknown_role_gets_a_warning(caplog):
-    load_rows([{"prompt": [{"role": "pupil", "content": "2+2?"}]}])
-    assert "'pupil'" in caplog.text
+def test_an_unknown_role_is_refused():
+    with pytest.raises(CourseError, match="'pupil'"):
+        load_rows([{"prompt": [{"role": "pupil", "content": "2+2?"}]}])
 
 
 @pytest.mark.parametrize(
     ("gold", "is_doubtful"), [("(5)", True), ("($1,200.50)", True), ("5-", True), ("(2,3)", False)]
 )
-def test_a_negative_as_accountants_write_it_gets_a_warning(gold, is_doubtful, caplog):
+def test_a_negative_as_accountants_write_it_is_refused(gold, is_doubtful):
     Path("a.csv").write_text(f'question,answer\nOne?,1\nLoss?,"{gold}"\n')
-    assert answers("a.csv") == ["1", gold]
-    assert ("line 3: the answer" in caplog.text) == is_doubtful
+    if is_doubtful:
+        with pytest.raises(CourseError, match="line 3: the answer"):
+            answers("a.csv")
+    else:
+        assert answers("a.csv") == ["1", gold]
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ TASKS = """
 from course_utils.tasks import Task
 
 ROWS = [f"What is {n} plus 1?" for n in range(80)]
-short = Task(ROWS, check=lambda text, row: len(text) < 9)
-long = Task(ROWS, check=lambda text, row: len(text) >= 9)
+short = Task(ROWS, check=lambda text, row: "=" in text)
+long = Task(ROWS, check=lambda text, row: "+" in text)
 paid = Task(ROWS, rewards=["length"], demonstrate=lambda row: "1 + 1 = 2")
 """
 

@@ -50,7 +50,8 @@ def test_scoring_a_run_on_its_own_training_file_says_so(tmp_path, caplog):
     (tmp_path / "q.csv").write_text("question,answer\n" + rows)
     held_out = evaluate(train("tiny", dataset="q.csv", split="train", max_steps=1).folder)
     assert held_out.split == "test" and "trained on" not in caplog.text
-    assert len(evaluate(train("tiny", dataset="q.csv", max_steps=1).folder).model.answers) == 60
+    whole = train("tiny", dataset="q.csv", max_steps=1)
+    assert len(evaluate(whole.folder, dataset="q.csv").model.answers) == 60
     assert "trained on" in caplog.text
 
 

@@ -119,8 +119,9 @@ def test_examples_are_right_and_never_the_rows_under_test():
 
 
 def test_gsm8k_examples_are_worked_in_the_format_asked_for(gsm8k):
-    ((_, reply),) = worked_examples(task_of(load_profile("t4")), 1, [])
-    assert is_correct(reply, gsm8k[0]["answer"], strict=True)
+    ((question, reply),) = worked_examples(task_of(load_profile("t4")), 1, [])
+    (gold,) = (record["answer"] for record in gsm8k if record["question"].strip() == question)
+    assert is_correct(reply, gold, strict=True)
     assert reply.startswith("<reasoning>") and "<<" not in reply and "####" not in reply
 
 
@@ -168,7 +169,7 @@ def test_without_golds_mean_rewards_are_compared(cli, tiny_run, prompts_only):
 
 def test_a_run_without_golds_is_scored_by_its_own_rewards(prompts_only, caplog):
     run = train("tiny", dataset="prompts.txt", rewards=["mine.py:worked", "length"], max_steps=1)
-    assert evaluate(run.folder, baseline="base", limit=4).reward_comparison
+    assert evaluate(run.folder, baseline="base", dataset="prompts.txt", limit=4).reward_comparison
     Path("prompts.txt").rename("moved.txt")
     assert evaluate(run.folder, dataset="moved.txt", limit=4).train_overlap is None
     assert "Cannot check" in caplog.text

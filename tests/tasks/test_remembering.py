@@ -93,16 +93,16 @@ def test_a_trusted_file_does_not_vouch_for_other_neighbours(project):
         evaluate("download/runs/a")
 
 
-def test_edited_code_is_still_trusted_and_gets_a_warning(project, capsys, caplog):
+def test_edited_code_is_still_trusted_but_does_not_resume(project, caplog):
     Path("project/task_helper.py").write_text("MARK = '+'")
     evaluate("project/runs/a")
     assert "mine.py has changed since training" in caplog.text
     unfinish("project/runs/a")
-    train(output_dir="project/runs/a", resume=True)
-    assert "the code of mine.py has changed" in capsys.readouterr().err
+    with pytest.raises(CourseError, match=r"the code of mine\.py has changed"):
+        train(output_dir="project/runs/a", resume=True)
 
 
-def test_a_task_made_in_memory_must_be_given_again_in_another_process(monkeypatch, capsys):
+def test_a_task_made_in_memory_must_be_given_again_in_another_process(monkeypatch):
     def rows(split):
         return [f"What is {n} plus 2?" for n in range(4)]
 
@@ -115,8 +115,9 @@ def test_a_task_made_in_memory_must_be_given_again_in_another_process(monkeypatc
     assert evaluate(run.folder, task=task).model == first
     unfinish(run.folder)
     changed = Task(rows, check=lambda text, row: "+" in text)
-    assert len(train(output_dir=run.folder, resume=True, task=changed).metrics()) == 2
-    assert "the code of check has changed" in capsys.readouterr().err
+    with pytest.raises(CourseError, match="the code of check has changed"):
+        train(output_dir=run.folder, resume=True, task=changed)
+    assert len(train(output_dir=run.folder, resume=True, task=task).metrics()) == 2
 
 
 def test_a_task_that_was_imported_is_recorded_by_its_file(project, monkeypatch):

@@ -29,7 +29,7 @@ RAISE = schema("raise_price", share={"type": "number", "default": 0.3})
 JSON_TEMPLATE = (
     "{% if tools %}Tools: {{ tools | tojson }}\n{% endif %}{% for m in messages %}"
     "<|im_start|>{{ m.role }}\n{{ m.content }}{% for c in m.tool_calls or [] %}<tool_call>\n"
-    "{{ c.function | tojson }}\n</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
+    "{{ c.function | tojson }}\n</tool_call>{% endfor %}{{ eos_token }}\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
@@ -76,7 +76,7 @@ def test_a_check_reads_a_call_alike_however_the_model_writes_it(template, writte
     prompt = tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True)["input_ids"]
     assert "stock.count" in tokenizer.decode(prompt)
     ends = end_token_ids(model, tokenizer)
-    ids = tokenizer.encode(written + "<|im_end|>", add_special_tokens=False)
+    ids = tokenizer.encode(written + tokenizer.eos_token, add_special_tokens=False)
     task.rubric(ends).score([row], [as_reply(tokenizer, row["prompt"], prompt, ids, ends)])
     assert calls_in(seen[0]) == [{"name": "stock.count", "arguments": {"item": "mugs"}}]
 

@@ -115,7 +115,10 @@ def test_the_audit_tries_a_tasks_own_check():
         report = audit(task=Task(rows, prompt="Say {word}.", check=check, **more))
         return {finding.subject for finding in report.findings}
 
-    assert found(lambda text, row: row["word"] in text) == {"the prompt echoed"}
+    assert found(lambda text, row: row["word"] in text) == {
+        "the prompt echoed",
+        "every label listed",
+    }
     assert not found(lambda text, row: text == row["word"])
     assert not found(lambda text, row: text == row["word"], demonstrate=lambda row: row["word"])
     assert found(lambda text, row: text == "cat", demonstrate=lambda row: row["word"]) == {
@@ -185,7 +188,15 @@ def test_a_pairwise_reward_sets_the_model_against_its_baseline(tiny_run):
 
 def test_a_template_that_opens_the_thinking(with_template, capsys):
     model = with_template(after="{% if add_generation_prompt %}<think>{% endif %}")
-    run = train("tiny", model_name=model, rewards=["correctness", "tag_count"], max_steps=1)
+    with pytest.raises(CourseError, match="thinks before it answers"):
+        train("tiny", model_name=model)
+    run = train(
+        "tiny",
+        model_name=model,
+        rewards=["correctness", "tag_count"],
+        max_steps=1,
+        max_new_tokens=16,
+    )
     assert "opens <think> itself" in capsys.readouterr().err
     assert all(
         s["rewards"] == {"correctness_reward": 0, "tag_count_reward": 0.25} for s in run.samples()

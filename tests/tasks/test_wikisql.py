@@ -89,7 +89,7 @@ def test_it_trains_and_is_scored_by_table_from_a_copy_of_the_files(monkeypatch, 
         Path(f"data/wikisql/{name}.tables.jsonl").write_text(json.dumps(TABLE))
     monkeypatch.setenv("GRPO_COURSE_DATA", str(Path("data").absolute()))
     run = train("wikisql", model_name="tiny", batch_size=2, max_steps=1, max_new_tokens=4)
-    assert "crowd_avg: 1234" in prompts_read[0] and "SELECT" not in prompts_read[0]
+    assert "crowd_avg: 1234" in prompts_read[0] and "FROM t" not in prompts_read[0]
     assert {a.group for a in evaluate(run.folder, max_new_tokens=4).model.answers} == {"1-1"}
 
 

@@ -37,7 +37,8 @@ OWN_TASKS = '''
 from course_utils.tasks import Task, ToolLimits, tool_call
 
 def rows(split):
-    return [{"question": f"{split} {n}", "answer": 7, "goal": 1 + n % 3} for n in range(200)]
+    count = 200 if split == "train" else 10
+    return [{"question": f"{split} {n}", "answer": 7, "goal": 1 + n % 3} for n in range(count)]
 
 def look(key: int) -> int:
     """Looks.
@@ -318,7 +319,7 @@ def test_a_task_with_a_tool_goes_through_every_command(caller, cli):
 
 
 def test_an_environments_reward_and_state_reach_evaluation(player):
-    result = evaluate(player.folder, limit=30, max_new_tokens=200)
+    result = evaluate(player.folder, max_new_tokens=200)
     for number, answer in enumerate(result.model.answers):
         is_there = answer.text.count("[tool] ok") == 1 + number % 3
         assert answer.scores["Walk"] == is_there and answer.correct == is_there

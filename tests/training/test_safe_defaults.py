@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 from course_utils import CourseError
 from course_utils.evaluation import evaluate
@@ -137,19 +137,6 @@ def test_a_later_stage_keeps_its_adapters_shape_and_names_the_earlier_one(tiny_r
     assert len(list(run.folder.glob("checkpoint-*"))) == 3
     out = cli("evaluate", run.folder, "--baseline", "base", "--limit", 2)[1]
     assert f"{tiny_run.folder.name}, as --baseline" in out
-
-
-def test_a_reward_that_looks_for_a_special_token_is_refused(tiny):
-    model, tokenizer = (
-        AutoModelForCausalLM.from_pretrained(tiny),
-        AutoTokenizer.from_pretrained(tiny),
-    )
-    tokenizer.add_special_tokens({"additional_special_tokens": list(Tags().markers)})
-    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    for each in (model, tokenizer):
-        each.save_pretrained("special")
-    with pytest.raises(CourseError, match="special tokens"):
-        train("tiny", model_name="special", rewards=["correctness", "soft_format"], **QUICK)
 
 
 def test_weights_that_are_not_finite_are_an_error(tiny_run):

@@ -125,7 +125,7 @@ def test_a_setting_that_would_do_nothing_is_refused(setting):
         train("tiny", grpo=setting)
 
 
-def test_tags_that_the_tokenizer_strips_get_a_warning(model, capsys):
+def test_tags_that_the_tokenizer_strips_are_refused_if_a_reward_looks_for_them(model):
     tokenizer, weights = (
         AutoTokenizer.from_pretrained(model),
         AutoModelForCausalLM.from_pretrained(model),
@@ -134,9 +134,9 @@ def test_tags_that_the_tokenizer_strips_get_a_warning(model, capsys):
     weights.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     tokenizer.save_pretrained("special")
     weights.save_pretrained("special")
-    for rewards in (["correctness"], ["correctness", "strict_format"]):
-        train("tiny", model_name="./special", rewards=rewards, max_steps=1)
-        assert ("</answer> are special tokens" in capsys.readouterr().err) == (len(rewards) == 2)
+    assert train("tiny", model_name="./special", max_steps=1).final_model.exists()
+    with pytest.raises(CourseError, match="</answer> are special tokens"):
+        train("tiny", model_name="./special", rewards=["correctness", "strict_format"])
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_before_the_update(monkeypatch):

@@ -18,6 +18,8 @@ from transformers.utils.chat_template_utils import (
 from trl.chat_template_utils import (
     add_response_schema,
     get_chat_template_end_of_turn_token_id,
+    get_training_chat_template,
+    is_chat_template_prefix_preserving,
     supports_tool_calling,
 )
 
@@ -47,6 +49,7 @@ _CALLS_AS_TEXT = r"""
   {%- endfor %}
   {%- set rest = chat.messages[1:] if has_system else chat.messages %}
   {%- set chat.messages = [{"role": "system", "content": chat.text}] + rest %}
+  {%- set tools = none %}
 {%- endif %}
 {%- set messages = chat.messages -%}
 """.lstrip()
@@ -58,6 +61,7 @@ _TOOLS_FROM_THE_PROMPT = r"""
 {%- endfor %}
 {%- set tools = offered.tools -%}
 """.lstrip()  # noqa: E501
+_ANOTHER = "Try another model, or another --chat-template."
 _JSON_CALLS = {
     "open_pattern": r"\n?<tool_call>",
     "close_pattern": r"</tool_call>\s*",
@@ -107,6 +111,21 @@ def _writes_json_calls(tokenizer: Any) -> bool:
     return '<tool_call>{"name":"count","arguments":{"item":"pens"}}</tool_call>' in written
 
 
+def _require_episodes(tokenizer: Any, tools: Sequence[Any]) -> None:
+    """Refuses a template that hides the tools, or to which a turn cannot simply be added."""
+    chat = [{"role": "user", "content": "Hello."}]
+    if tools[0].__name__ not in tokenizer.apply_chat_template(chat, tools=tools, tokenize=False):
+        raise CourseError(f"This model's chat template does not list the tools. {_ANOTHER}")
+    try:
+        if not is_chat_template_prefix_preserving(tokenizer):
+            get_training_chat_template(tokenizer)
+    except ValueError as error:
+        raise CourseError(
+            "This model's chat template rewrites a chat's earlier text when a tool answers, so "
+            f"TRL cannot train with it. {_ANOTHER}"
+        ) from error
+
+
 def allow_tool_calls(tokenizer: Any, tools: Sequence[Any] = ()) -> Any:
     """Makes the tokenizer one that TRL accepts with `tools=`, and returns it.
 
@@ -124,7 +143,7 @@ def allow_tool_calls(tokenizer: Any, tools: Sequence[Any] = ()) -> Any:
     if not supports_tool_calling(tokenizer):
         tokenizer.chat_template = _CALLS_AS_TEXT + tokenizer.chat_template
         if not supports_tool_calling(tokenizer):
-            raise CourseError("This model's chat template refuses a tool's message. Try another.")
+            raise CourseError(f"This model's chat template refuses a tool's message. {_ANOTHER}")
     if _CALLS_AS_TEXT.partition("\n")[0] in str(tokenizer.chat_template):
         tokenizer.response_template = _response_template(tokenizer, are_json=False)
     elif not any(getattr(tokenizer, n, None) for n in ("response_template", "response_schema")):
@@ -137,6 +156,8 @@ def allow_tool_calls(tokenizer: Any, tools: Sequence[Any] = ()) -> Any:
                     "tokenizer a response_template, or use --chat-template plain."
                 ) from error
             tokenizer.response_template = _response_template(tokenizer, are_json=True)
+    if tools:
+        _require_episodes(tokenizer, tools)
     return tokenizer
 
 

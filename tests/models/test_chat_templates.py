@@ -11,10 +11,12 @@ from transformers import AutoTokenizer
 from course_utils import CourseError
 from course_utils.evaluation import Chat, compare_runs, evaluate
 from course_utils.export import merge, script
+from course_utils.models import allow_tool_calls
+from course_utils.tasks.calculator import calculator
 from course_utils.training import train, warm_start
 
 SHORT = {"max_steps": 1, "batch_size": 1}
-QWEN3 = Path(trl.__file__).parent / "chat_templates" / "qwen3.jinja"
+TEMPLATES = Path(trl.__file__).parent / "chat_templates"
 
 
 @pytest.fixture
@@ -70,9 +72,25 @@ def test_a_bad_template_is_refused(text, cause):
         train("tiny", chat_template="mine.jinja", **SHORT)
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("lfm2", None), ("qwen3", None), ("phi4_mini", "earlier text"), ("deepseekv3", "not list")],
+)
+def test_a_tool_is_described_once_or_the_template_is_refused(name, cause, tiny):
+    tokenizer = AutoTokenizer.from_pretrained(tiny, bos_token="<|end|>")
+    tokenizer.chat_template = (TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8")
+    if cause:
+        with pytest.raises(CourseError, match=cause):
+            allow_tool_calls(tokenizer, [calculator])
+        return
+    chat, how = [{"role": "user", "content": "Hello."}], {"tools": [calculator], "tokenize": False}
+    prompt = allow_tool_calls(tokenizer, [calculator]).apply_chat_template(chat, **how)
+    assert prompt.count(calculator.__doc__.splitlines()[0]) == 1
+
+
 def test_a_model_that_thinks_by_default_is_not_given_a_short_limit_in_silence(tiny):
     shutil.copytree(tiny, "thinker")
-    shutil.copy(QWEN3, "thinker/chat_template.jinja")
+    shutil.copy(TEMPLATES / "qwen3.jinja", "thinker/chat_template.jinja")
     with pytest.raises(CourseError, match=r"thinks.*20 tokens.*--max-new-tokens.*enable_thinking"):
         train("cpu", model_name="thinker", **SHORT)
     off = {"chat_template_kwargs": {"enable_thinking": False}}

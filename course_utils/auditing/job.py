@@ -18,9 +18,10 @@ from course_utils.rewards.checking import read_gold
 from course_utils.rewards.completions import DEFAULT_TAGS, Reply, Tags, completion_text, tags_in_use
 from course_utils.rewards.library import golds_unreported
 from course_utils.rewards.rubric import Rubric, environments_of, reward_arguments, trainer_arguments
+from course_utils.tasks.checks import check_as_reward, gives_answer
 from course_utils.tasks.episodes import Episode
 from course_utils.tasks.registry import BUILT_IN, load_task, task_of
-from course_utils.tasks.task import LEVEL, Task, check_as_reward, gives_answer
+from course_utils.tasks.task import LEVEL, Task
 
 _MOST_ROWS = 8
 _MOST_LABELS = 200

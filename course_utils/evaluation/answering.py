@@ -19,8 +19,9 @@ from course_utils.models.sampling import Sampler
 from course_utils.models.tool_template import allow_tools_in
 from course_utils.models.turns import ToolChat, play
 from course_utils.rewards.completions import Reply, tags_in_use
+from course_utils.tasks.checks import gives_answer
 from course_utils.tasks.episodes import Episode
-from course_utils.tasks.task import Task, gives_answer
+from course_utils.tasks.task import Task
 
 
 @contextmanager

@@ -19,8 +19,9 @@ from course_utils.rewards.calling import Reward
 from course_utils.rewards.checking import require_golds
 from course_utils.runs.folder import read_record
 from course_utils.tasks import code
+from course_utils.tasks.checks import Check, gives_answer
 from course_utils.tasks.registry import can_hold_out, facts_about, task_of, with_settings
-from course_utils.tasks.task import CORRECTNESS, Check, Task, gives_answer
+from course_utils.tasks.task import CORRECTNESS, Task
 
 logger = logging.getLogger(__name__)
 

@@ -23,7 +23,8 @@ from course_utils.reading.records import Row
 from course_utils.rewards.calling import Reward, reward_name
 from course_utils.rewards.checking import require_golds
 from course_utils.runs.folder import WARM_START
-from course_utils.tasks.task import LEVEL, Task, gives_answer
+from course_utils.tasks.checks import gives_answer
+from course_utils.tasks.task import LEVEL, Task
 
 
 def score_model(

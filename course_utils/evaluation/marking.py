@@ -8,7 +8,7 @@ from typing import Any
 from course_utils.evaluation.scores import Answer, Scores
 from course_utils.reading.records import Row, first_answer
 from course_utils.rewards import Reply, Rubric, Tags, check_answer, is_correct, transcript
-from course_utils.tasks.task import Check, check_as_reward, gives_answer
+from course_utils.tasks.checks import Check, check_as_reward, gives_answer
 
 Checker = Callable[[str, str], bool]  # (a model's text, the gold) -> whether it is right
 

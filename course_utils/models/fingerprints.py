@@ -12,7 +12,7 @@ _PIECES, _PIECE_SIZE = 1024, 2**16
 
 
 @lru_cache(maxsize=256)
-def _file_digest(path: Path, size: int, _changed: int) -> str:
+def _file_digest(path: Path, size: int, _changed: tuple[int, int]) -> str:
     """Of the whole file up to 64 MB, and beyond that of 64 MB spread evenly through it."""
     hashed = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
@@ -25,11 +25,13 @@ def _file_digest(path: Path, size: int, _changed: int) -> str:
 def folder_digests(folder: Path, patterns: tuple[str, ...] = _MODEL_FILES) -> dict[str, str]:
     """The digest of each file of the model in a folder, by the file's name."""
     files = {path.absolute() for pattern in patterns for path in folder.glob(pattern)}
-    return {
-        path.name: _file_digest(path, path.stat().st_size, path.stat().st_ctime_ns)
-        for path in files
-        if path.is_file()
-    }
+    digests = {}
+    for path in filter(Path.is_file, files):
+        facts = path.stat()
+        digests[path.name] = _file_digest(
+            path, facts.st_size, (facts.st_mtime_ns, facts.st_ctime_ns)
+        )
+    return digests
 
 
 def weights_digest(folder: str | Path) -> str:

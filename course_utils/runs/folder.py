@@ -204,7 +204,10 @@ def with_paths_changed(settings: dict[str, Any], change: Callable[[str], str]) -
         file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
         return change(file) + colon + name
 
-    return settings | {name: changed(settings[name]) for name in _PATHS if name in settings}
+    paths = [name for name in _PATHS if name in settings]
+    if str(settings.get("chat_template")).isalpha():  # a template's name, and not a file's
+        paths = [name for name in paths if name != "chat_template"]
+    return settings | {name: changed(settings[name]) for name in paths}
 
 
 def _found_from(here: Path, saved_in: str | None, name: str) -> str:

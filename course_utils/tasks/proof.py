@@ -8,8 +8,9 @@ from course_utils.errors import CourseError
 from course_utils.reading.records import Row
 from course_utils.rewards import Reply, Rubric, Tags
 from course_utils.rewards.calling import RewardError
+from course_utils.tasks.checks import check_as_reward, gives_answer
 from course_utils.tasks.episodes import Episode
-from course_utils.tasks.task import Task, check_as_reward, gives_answer
+from course_utils.tasks.task import Task
 
 _CONSTANT = "I am not sure."
 _SECONDS = 60  # for a slow check, after which no more rows are tried

@@ -25,8 +25,9 @@ from course_utils.tasks import (
     tldr,
     wikisql,
 )
+from course_utils.tasks.checks import gives_answer
 from course_utils.tasks.code import load_objects
-from course_utils.tasks.task import CORRECTNESS, BuiltIn, Task, gives_answer
+from course_utils.tasks.task import CORRECTNESS, BuiltIn, Task
 
 BUILT_IN: dict[str, BuiltIn] = {
     "arithmetic": arithmetic.BUILT_IN,

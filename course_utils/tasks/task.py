@@ -5,8 +5,7 @@ import random
 import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property, wraps
-from numbers import Real
+from functools import cached_property
 from pathlib import Path
 from string import Formatter
 from typing import Any
@@ -14,70 +13,27 @@ from typing import Any
 from course_utils.errors import CourseError, did_you_mean, first_line, require_positive
 from course_utils.reading.columns import make_rows
 from course_utils.reading.json_files import listed_records
-from course_utils.reading.names import TRL_ARGUMENTS
 from course_utils.reading.records import Columns, ReadOptions, Row, first_answer
 from course_utils.reading.sources import SUFFIXES, read_rows
 from course_utils.reading.tool_calls import as_calls, has_own_tools
 from course_utils.rewards.calling import (
     Reward,
-    awaited,
     check_signature,
     finished_only,
-    reward_name,
     users_line,
 )
-from course_utils.rewards.checking import Verdict, is_correct, require_golds
+from course_utils.rewards.checking import require_golds
 from course_utils.rewards.completions import DEFAULT_TAGS, Tags, completion_text
 from course_utils.rewards.library import make_correctness_reward, rewards_by_name
 from course_utils.rewards.rubric import Rubric, checked_weights
 from course_utils.rewards.spans import marked_answer
+from course_utils.tasks.checks import Check, check_as_reward, gives_answer
 from course_utils.tasks.code import load_objects
-from course_utils.tasks.episodes import Episode, Toolbox, with_calls_as_text
+from course_utils.tasks.episodes import Episode, Toolbox
 from course_utils.tasks.tool_limits import Tool, ToolLimits
 
-Check = Callable[[str, Row], bool]
 CORRECTNESS = "correctness"  # as the name of a reward, it means the task's check
 LEVEL = "level"  # the column that says how hard a row is
-
-
-def gives_answer(text: str, row: Row) -> bool:
-    """The usual check: the reply gives the row's `answer`, as `is_correct` judges it."""
-    return is_correct(text, row.get("answer", ""), question=row.get("prompt", ""))
-
-
-def check_as_reward(check: Check, tags: Tags) -> Reward:
-    """A reward of 1 for each reply that passes the check, and 0 for each that does not."""
-
-    def text_of(completion: Any, row: Row) -> str:
-        if has_own_tools(row["prompt"]) and not isinstance(completion, str):
-            completion = with_calls_as_text(completion[-1])  # nothing runs them, so they are it
-        return tags.after_thinking(completion)
-
-    def verdict(text: str, row: Row) -> float:
-        given = awaited(check(text, row))
-        if isinstance(given, Verdict):
-            given = given.correct
-        # Such a value counts as true whatever it says, as (False, "why") does.
-        is_misleading = isinstance(given, Collection) or (isinstance(given, Real) and given != 1)
-        if is_misleading and given:
-            raise TypeError(f"a check must return True or False, not {given!r:.40}")
-        return float(bool(given))
-
-    @wraps(check)
-    def reward(prompts: Sequence[Any], completions: Sequence[Any], **given: Any) -> list[float]:
-        columns = {name: given[name] for name in given if name not in TRL_ARGUMENTS}
-        columns["prompt"] = prompts
-        if environments := columns.pop("environments", None):
-            columns["environment"] = environments
-        rows = [Columns({n: v[place] for n, v in columns.items()}) for place in range(len(prompts))]
-        return [
-            verdict(text_of(each, row), row) for each, row in zip(completions, rows, strict=True)
-        ]
-
-    reward.__name__ = reward_name(check).replace("<lambda>", "check")
-    del reward.__wrapped__  # or `inspect` would take the check's signature for the reward's
-    reward.users_code = check  # type: ignore[attr-defined]
-    return reward
 
 
 def _call_users(function: Callable[..., Any], job: str, *arguments: Any, **options: Any) -> Any:

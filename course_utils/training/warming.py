@@ -18,10 +18,10 @@ from course_utils.reading.sources import without_held_out
 from course_utils.rewards import Tags
 from course_utils.runs.folder import WARM_START, Run, read_run
 from course_utils.tasks import Task
+from course_utils.tasks.checks import gives_answer
 from course_utils.tasks.episodes import Episode
 from course_utils.tasks.own_file import worked_solution
 from course_utils.tasks.proof import passes_check
-from course_utils.tasks.task import gives_answer
 from course_utils.training.batches import launched_processes
 from course_utils.training.rates import with_rate
 from course_utils.training.starting import (

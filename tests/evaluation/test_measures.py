@@ -26,8 +26,8 @@ from course_utils.models.loading import load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.profiles import load_profile
 from course_utils.rewards import Reply, Tags, is_correct
+from course_utils.tasks.checks import gives_answer
 from course_utils.tasks.registry import task_of
-from course_utils.tasks.task import gives_answer
 from course_utils.training import train
 from tests.small_models import small_model
 

@@ -150,7 +150,11 @@ task = Task(
     prompt="What is {n} plus 2?",
     rewards=Rubric([liked, make_length_reward(5), lambda **k: bonus(**k)], weights=[1, 0.5, 2]),
 )
-checked = Task(task.rows, prompt=task.prompt, check=lambda text, row: len(text) % 2 == row["n"] % 2)
+
+def has_its_parity(text, row):
+    return bool(text) and len(text) % 2 == row["n"] % 2
+
+checked = Task(task.rows, prompt=task.prompt, check=has_its_parity)
 """
 
 

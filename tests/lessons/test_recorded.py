@@ -27,7 +27,9 @@ def test_the_recorded_marks_are_todays_on_todays_stories(name):
 def test_the_shipped_adapter_was_trained_by_todays_recipe():
     shipped = read_settings(SHIPPED["reference-reasoning"] / TRAINED_WITH).model_dump()
     recipe = load_profile("reasoning", device="cpu").model_dump()
-    assert {name for name in recipe if shipped[name] != recipe[name]} <= {"start_from", "grpo"}
+    for_other_models = {"relative_rate", "warm_relative_rate"}
+    differing = {name for name in recipe if shipped[name] != recipe[name]} - for_other_models
+    assert differing <= {"start_from", "grpo"}
     assert len(recorded_log("seed-0")) == recipe["max_steps"]
 
 

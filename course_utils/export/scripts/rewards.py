@@ -12,8 +12,9 @@ from course_utils.profiles import Profile
 from course_utils.rewards import Rubric, Tags, finished_only, make_correctness_reward
 from course_utils.rewards.library import rewards_by_name
 from course_utils.tasks import Task, load_task
+from course_utils.tasks.checks import check_as_reward, gives_answer
 from course_utils.tasks.registry import IN_MEMORY
-from course_utils.tasks.task import CORRECTNESS, check_as_reward, gives_answer
+from course_utils.tasks.task import CORRECTNESS
 
 
 class RewardCode:

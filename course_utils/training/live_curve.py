@@ -31,7 +31,8 @@ class LiveRewardCurve(TrainerCallback):
             trainer.remove_callback(printer)
         trainer.add_callback(cls(trainer))
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        args, state = self._trainer.args, self._trainer.state
         self._started = time.monotonic()
         self._recent.clear()
         self._recent.append((state.global_step, self._started))

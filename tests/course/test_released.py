@@ -71,7 +71,7 @@ def test_what_the_first_release_offered_and_stored_still_works(tiny, tmp_path, m
         assert [p[0] for p in today[name]][: len(by_place)] == by_place, name
         now = {p[0]: p for p in today[name]}
         for parameter, kind, default in parameters:
-            if kind == "VAR_KEYWORD":  # no caller can tell what it is called
+            if kind.startswith("VAR_"):  # no caller can tell what it is called
                 assert any(each[1] == kind for each in now.values()), name
                 continue
             if (name, parameter) == ("course_utils.profiles.Profile", "learning_rate"):

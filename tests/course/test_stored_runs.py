@@ -22,7 +22,7 @@ def varied(completion_ids, **_):
     return [sum(ids) % 5 for ids in completion_ids]
 
 rows = [
-    {"question": f"What is {n} plus 2?", "answer": n + 2, "notes": {"ab"[n % 2]: n}, "size": n / 2 or 0}
+    {"question": f"What is {n} + 2?", "answer": n + 2, "notes": {"ab"[n % 2]: n}, "x": n / 2 or 0}
     for n in range(40)
 ]
 task = Task(rows, rewards=[varied])

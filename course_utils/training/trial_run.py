@@ -1,7 +1,9 @@
 """A few real steps of a run, from which to tell whether it will learn, and what it will cost."""
 
+import math
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from statistics import fmean
@@ -16,10 +18,12 @@ from course_utils.tasks import Task
 from course_utils.training.job import prepare
 from course_utils.training.starting import Destination
 
-# A model that learns soon ties more groups, which cost less, so the first steps are the slowest.
-# So the signal is read from the first few steps, and the pace from the last few.
+# The signal is read from the first few steps, and the pace from the last few.
 _FEW_STEPS, _MOST_STEPS = 5, 15
 _ENOUGH_SECONDS = 120  # after which no more steps are begun, once two are done
+# As a model learns, more groups tie, and the fast trainer does no update for those. In our runs the
+# share of mixed groups has fallen about as 1 / (step + 20).
+_SETTLING_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Measurement:
             ("Replies cut off", f"{self.cut_off_share:.0%}"),
             ("Tokens in a reply", f"{self.mean_tokens:.0f}"),
             ("Learning rate", f"{self.learning_rate:g}"),
-            ("Seconds a step", f"{self.seconds_per_step:.1f}"),
+            ("Seconds a step, for now", f"{self.seconds_per_step:.1f}"),
             (f"Time for {self.steps} steps", duration(60 * self.total_minutes)),
             ("Peak memory", f"{self.peak_bytes / 1e9:.1f} GB"),
         ]
@@ -73,35 +77,65 @@ class _Enough(Exception):
     """Ends the trial without saving a model."""
 
 
-def _timed_steps(trainer: Any) -> list[float]:
-    """Trains for a few steps, and returns the seconds that each took."""
+@dataclass(frozen=True)
+class StepSeconds:
+    sampling: float  # with the rewards
+    update: float
+
+
+def _timed_steps(trainer: Any) -> list[StepSeconds]:
+    """Trains for a few steps, and returns how long each took."""
     from transformers import PrinterCallback, TrainerCallback
 
     from course_utils.models.fast.rough import rough_products
-    from course_utils.training.trl_hooks import is_within_a_reused_batch
+    from course_utils.training.trl_hooks import ROLLOUTS, is_within_a_reused_batch
 
-    ends, seconds = [time.monotonic()], list[float]()
+    ends, seconds, sampling = [time.monotonic()], list[StepSeconds](), list[float]()
     steps = trainer.args.max_steps if trainer.args.max_steps > 0 else 5 * _MOST_STEPS
     most = min(max(steps // 5, _FEW_STEPS), _MOST_STEPS, steps)
+
+    def timed_rollouts(original: Callable[..., Any], *arguments: Any) -> Any:
+        started = time.monotonic()
+        batch = original(*arguments)
+        sampling.append(time.monotonic() - started)
+        return batch
 
     class Clock(TrainerCallback):
         def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
             ends.append(time.monotonic())
-            seconds.append(ends[-1] - ends[-2])
+            seconds.append(StepSeconds(sum(sampling), ends[-1] - ends[-2] - sum(sampling)))
+            sampling.clear()
             advance(1)
             # Steps that reuse a batch sample nothing, so only whole batches make a fair mean.
             if is_within_a_reused_batch(trainer) and state.global_step < state.max_steps:
                 return
-            is_long = len(seconds) >= 2 and sum(seconds) > _ENOUGH_SECONDS
+            is_long = len(seconds) >= 2 and ends[-1] - ends[0] > _ENOUGH_SECONDS
             if is_long or len(seconds) >= min(most, state.max_steps):
                 raise _Enough
 
+    ROLLOUTS.wrap(trainer, timed_rollouts)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(Clock())
     is_rough = trainer.recorded_run.profile.rough_products
     with progress("Measuring", most) as advance, rough_products(is_rough), suppress(_Enough):
         trainer.train()
     return seconds
+
+
+def seconds_left(pace: StepSeconds, done: int, steps: int, ties_save_work: bool) -> float:
+    """The time for the steps after `done`, from the pace of the latest ones."""
+    updates = float(steps - done)
+    if ties_save_work:
+        now = done + _SETTLING_STEPS
+        updates = now * math.log((steps + _SETTLING_STEPS) / now)
+    return pace.sampling * (steps - done) + pace.update * updates
+
+
+def _ties_save_work(trainer: Any, log: list[dict[str, Any]]) -> bool:
+    """Whether this trainer skips tied groups, and these rewards are of a kind that ties."""
+    is_fast = "scoring" not in getattr(trainer, "fallbacks", {"scoring"})
+    needs_every_row = trainer.beta or trainer.args.entropy_coef
+    return is_fast and not needs_every_row and any(entry["frac_reward_zero_std"] for entry in log)
 
 
 def measure_run(profile: Profile, task: Task, check_limit: bool) -> Measurement:
@@ -123,7 +157,12 @@ def measure_run(profile: Profile, task: Task, check_limit: bool) -> Measurement:
     spent, steps = time.monotonic() - started, trainer.state.max_steps
     log = [entry for entry in trainer.state.log_history if "reward" in entry]
     # The first step also lays out the weights, unless it is the only one to have sampled.
-    each = fmean(seconds[1:][-_FEW_STEPS:] if len(log) == len(seconds) > 1 else seconds)
+    latest = seconds[1:][-_FEW_STEPS:] if len(log) == len(seconds) > 1 else seconds
+    pace = StepSeconds(
+        fmean(each.sampling for each in latest), fmean(each.update for each in latest)
+    )
+    will_quicken = _ties_save_work(trainer, log) and not profile.dynamic_sampling
+    left = seconds_left(pace, len(seconds), steps, will_quicken)
     log = log[:_FEW_STEPS]
 
     def mean(name: str) -> float:
@@ -136,8 +175,8 @@ def measure_run(profile: Profile, task: Task, check_limit: bool) -> Measurement:
         cut_off_share=mean("completions/clipped_ratio"),
         mean_tokens=mean("completions/mean_length"),
         learning_rate=trainer.args.learning_rate,
-        seconds_per_step=each,
+        seconds_per_step=pace.sampling + pace.update,
         steps=steps,
-        total_minutes=(spent + each * (steps - len(seconds))) / 60,
+        total_minutes=(spent + left) / 60,
         peak_bytes=peak_memory(run.profile.device),
     )

@@ -10,6 +10,7 @@ import pytest
 from course_utils import CourseError
 from course_utils.tasks import Task
 from course_utils.training import plan, train
+from course_utils.training.trial_run import StepSeconds, seconds_left
 
 
 def test_it_reports_the_first_steps_of_the_very_run_and_leaves_nothing(cli, tiny_run):
@@ -19,8 +20,16 @@ def test_it_reports_the_first_steps_of_the_very_run_and_leaves_nothing(cli, tiny
     assert found["learning_rate"] == 1e-3 and found["peak_bytes"] > 1e8
     assert found["reward"] == pytest.approx(fmean(entry["reward"] for entry in real))
     assert 1 - found["mixed_share"] == pytest.approx(fmean(e["frac_reward_zero_std"] for e in real))
-    assert 60 * found["total_minutes"] > 48 * found["seconds_per_step"] > 0
+    assert 60 * found["total_minutes"] > 20 * found["seconds_per_step"] > 0
     assert not list(Path().iterdir())
+
+
+def test_only_the_updates_get_quicker_and_only_if_ties_save_work():
+    pace = StepSeconds(sampling=2, update=10)
+    assert seconds_left(pace, 5, 105, ties_save_work=False) == 1200
+    updates = sum(25 / (step + 20.5) for step in range(5, 105))
+    assert seconds_left(pace, 5, 105, True) == pytest.approx(200 + 10 * updates, rel=1e-3)
+    assert seconds_left(pace, 5, 5, True) == 0
 
 
 def test_it_says_when_there_is_no_signal():

@@ -146,7 +146,8 @@ def write_pages(source: Path) -> None:
         shutil.copytree(ROOT / folder, source / "extra/files" / folder, ignore=_all_but_lessons)
     shutil.copytree(ROOT / "docs", source / "docs")
     shutil.copytree(Path(__file__).with_name("static"), source / "static")
-    shutil.copy(ROOT / "LICENSE", source)
+    for name in ("LICENSE", "CHANGELOG.md"):
+        shutil.copy(ROOT / name, source)
     pages, api = {"docs/glossary.md": glossary, "static/recorded.js": _recorded_run()}, _api_pages()
     for path in lessons:
         pages[f"notebooks/{path.name}"] = nbformat.writes(_lesson(path, dict(terms)))
@@ -156,7 +157,7 @@ def write_pages(source: Path) -> None:
     pages["index.md"] = (
         _BADGE.sub(lambda found: _colab_link(found[1], ""), readme)
         + _contents("Lessons", titles)
-        + _contents("Manual", manual)
+        + _contents("Manual", [*manual, "CHANGELOG"])
         + _contents("API reference", [name.removesuffix(".rst") for name in api])
     )
     for name, text in (pages | api).items():

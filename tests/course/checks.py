@@ -10,7 +10,7 @@ import nbformat
 ROOT = Path(__file__).parents[2]
 LESSONS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 COPIES = sorted((ROOT / "colab").glob("*.ipynb"))
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 LOCAL_PATH = re.compile(
     r"(?<![\w.])/(home|root|Users|tmp|work|opt|var|usr|mnt|private|content)/"

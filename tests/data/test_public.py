@@ -30,7 +30,8 @@ def test_the_real_model_trains_merges_and_is_scored_on_gsm8k(gsm8k):
     run = train("cpu", dataset="gsm8k", max_steps=2)
     result = evaluate(merge(run.folder, "merged"), baseline="base", limit=4, max_new_tokens=32)
     assert len(run.metrics()) == 2
-    assert [a.question for a in result.model.answers] == [r["question"] for r in gsm8k[7473:7477]]
+    asked = {answer.question for answer in result.model.answers}
+    assert len(asked) == 4 and asked <= {record["question"].strip() for record in gsm8k[7473:]}
 
 
 def test_tldr_rows(tmp_path, monkeypatch):

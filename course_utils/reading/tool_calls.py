@@ -1,6 +1,7 @@
 """Tools and calls as published data has them, put in the form that chat templates take."""
 
 import json
+import re
 from typing import Any
 
 from course_utils.errors import CourseError
@@ -24,7 +25,9 @@ def _functions(value: Any) -> list[dict[str, Any]] | None:
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
         return None
     functions = [each.get("function") or each for each in listed]
-    are_named = all(isinstance(f, dict) and isinstance(f.get("name"), str) for f in functions)
+    are_named = all(
+        isinstance(f, dict) and isinstance(f.get("name") or None, str) for f in functions
+    )
     return functions if are_named else None
 
 
@@ -60,7 +63,8 @@ def as_calls(value: Any) -> list[dict[str, Any]] | None:
 def offer_tools(chats: list[list[Message]], cells: list[Any], places: list[str]) -> None:
     """Gives each chat the tools in its cell, unless the column is not one of tool schemas."""
     offered = [as_tools(cell) for cell in cells]
-    if not any(offered):
+    is_meant = any(re.search(r"""["']parameters["']:""", str(cell)) for cell in cells)
+    if not (any(offered) or is_meant):
         return
     for chat, tools, cell, place in zip(chats, offered, cells, places, strict=True):
         if tools:
@@ -68,7 +72,7 @@ def offer_tools(chats: list[list[Message]], cells: list[Any], places: list[str])
         elif _decoded(cell):
             raise CourseError(
                 f"{place} has tools that cannot be read. Give a list of JSON schemas, each with "
-                "a 'name' and its 'parameters', as the other rows do."
+                "a 'name' and its 'parameters'."
             )
 
 

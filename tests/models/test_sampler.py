@@ -6,6 +6,7 @@ from peft import LoraConfig, get_peft_model
 from scipy.stats import chi2_contingency
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from course_utils import CourseError
 from course_utils.models.fast import packing
 from course_utils.models.fast.coverage import why_defaults_are_not_covered, why_model_is_not_covered
 from course_utils.models.fast.sampler import Drawing, sample
@@ -120,7 +121,7 @@ def test_the_distribution_is_generates(tiny, drawing):
 
 
 def test_broken_logits_are_an_error_not_a_token():
-    with pytest.raises(RuntimeError, match="nan"):
+    with pytest.raises(CourseError, match="nan"):
         Drawing().draw(torch.tensor([[0.0, torch.nan]]), [0])
 
 

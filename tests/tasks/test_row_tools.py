@@ -112,6 +112,8 @@ def test_a_column_of_other_tools_is_left_alone_and_a_broken_schema_is_named():
     assert row == {"prompt": [{"role": "user", "content": "Fix it."}], "tools": ["saw", "glue"]}
     with pytest.raises(CourseError, match="2, has tools that cannot be read"):
         load_rows([{"question": "A", "tools": [COUNT]}, {"question": "B", "tools": "[{'name"}])
+    with pytest.raises(CourseError, match="1, has tools that cannot be read"):
+        load_rows([{"question": "A", "tools": [COUNT | {"name": ""}]}])
 
 
 ACCEPTED = [{"area": {"base": [10], "unit": ["sq. metres", ""], "at": [{"x": [1.5, 2]}, ""]}}]

@@ -123,10 +123,12 @@ class Scores:
         return [(old.reward, new.reward) for old, new in self._paired(baseline)]
 
     def rewards_compared_with(self, baseline: "Scores") -> MeanComparison:
-        pairs = self.paired_rewards(baseline)
-        comparison = compare_means([old for old, _ in pairs], [new for _, new in pairs])
-        if groups := _groups([new for _, new in self._paired(baseline)]):
-            return allowing_for_groups(comparison, [new - old for old, new in pairs], groups)
+        pairs = self._paired(baseline)
+        before, after = [old.reward for old, _ in pairs], [new.reward for _, new in pairs]
+        comparison = compare_means(before, after)
+        if groups := _groups([new for _, new in pairs]):
+            changes = [new - old for old, new in zip(before, after, strict=True)]
+            return allowing_for_groups(comparison, changes, groups)
         return comparison
 
     def _reward_interval(self) -> tuple[float, float] | None:

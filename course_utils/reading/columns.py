@@ -129,12 +129,13 @@ def _chat(
         (text,) = text  # a list of chats, as BFCL has
     if isinstance(text, list) and text and all(isinstance(part, str) for part in text):
         text = " ".join(part.strip() for part in text)
-    if text and isinstance(text, list | dict) and not as_chat(text):
+    chat = as_chat(text)
+    if text and isinstance(text, list | dict) and not chat:
         raise CourseError(
             f"{where} has a prompt that is neither text nor one chat of text messages, each with "
             f"a role and its content: {text!r:.80}"
         )
-    if not (chat := as_chat(text)) or [turn["role"] for turn in chat] == ["assistant"]:
+    if not chat or [turn["role"] for turn in chat] == ["assistant"]:
         raise CourseError(f"{where} has no text for its prompt. Fill it in, or remove the row.")
     return chat
 

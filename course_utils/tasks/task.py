@@ -36,6 +36,11 @@ CORRECTNESS = "correctness"  # as the name of a reward, it means the task's chec
 LEVEL = "level"  # the column that says how hard a row is
 
 
+def _require_a_row(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise CourseError(f"The limit cannot be {limit}. Ask for at least one row.")
+
+
 def _call_users(function: Callable[..., Any], job: str, *arguments: Any, **options: Any) -> Any:
     try:
         result = function(*arguments, **options)
@@ -192,8 +197,7 @@ class Task:
 
         With no `split`, a file or a list gives every row, and anything else its training rows.
         """
-        if limit is not None and limit < 1:
-            raise CourseError(f"The limit cannot be {limit}. Ask for at least one row.")
+        _require_a_row(limit)
         rows = self._read(split, self._has_own_code if _keep_names is None else _keep_names)
         if self.levels and rows:
             found, wanted = {str(row.get(LEVEL)) for row in rows}, set(map(str, self.levels))
@@ -229,8 +233,7 @@ class Task:
 
         A file is often sorted, so its first rows would not stand for the rest.
         """
-        if size is not None and size < 1:
-            raise CourseError(f"The limit cannot be {size}. Ask for at least one row.")
+        _require_a_row(size)
         return [row for _, row in sorted(self._shuffled(split)[:size], key=lambda pair: pair[0])]
 
     def groups_of(self, rows: Sequence[Row]) -> list[str] | None:

@@ -65,11 +65,9 @@ def reply_batches(
     allow_tools_in(tokenizer, chats)
     prompts = sampler.encode(chats)
     _require_room(model, prompts, asking.max_new_tokens)
-    order = sorted(range(len(rows)), key=lambda row: -len(prompts[row]))  # little padding
-    batches = [order[start : start + size] for start in range(0, len(rows), size)]
     label = f"Answering ({len(done)} saved earlier)" if done else "Answering"
     with sampler, progress(label, len(rows)) as advance:
-        for number, batch in enumerate(batches):
+        for number, batch in enumerate(sampler.batches(prompts, size)):
             if any(row not in done for row in batch):
                 with _seeded(asking.seed, number, model.device):
                     replies = replies_to(batch)

@@ -76,6 +76,18 @@ class Sampler:
         how = {"add_generation_prompt": True, **self.template_options}
         return self.tokenizer.apply_chat_template(list(chats), **how)["input_ids"]
 
+    def batches(self, prompt_ids: Sequence[list[int]], size: int) -> list[list[int]]:
+        """Deal the prompts' numbers into the batches that are least work.
+
+        A decoder reads a shared beginning once, so alike prompts go together. Otherwise the waste
+        is padding, so prompts of like length do.
+        """
+        if self.decoder:
+            order = sorted(range(len(prompt_ids)), key=lambda number: prompt_ids[number])
+        else:
+            order = sorted(range(len(prompt_ids)), key=lambda number: -len(prompt_ids[number]))
+        return [order[start : start + size] for start in range(0, len(order), size)]
+
     def complete(
         self,
         prompt_ids: Sequence[list[int]],

@@ -1,6 +1,7 @@
 """The sampler's two ways of running a model a token at a time, and what they keep as they go."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -11,6 +12,11 @@ from course_utils.models.fast.packing import Pack, TreeAttention, additive_mask,
 Prompts = Sequence[Sequence[int]]
 # Keys and values, as [layer, token, head, channel], by the text that they were worked out for.
 EarlierTurns = dict[tuple[int, ...], torch.Tensor]
+
+
+def _shared_beginning(texts: Prompts) -> tuple[int, ...]:
+    columns = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*texts, strict=False))
+    return tuple(tokens[0] for tokens in columns)
 
 
 class BranchCache:
@@ -48,10 +54,13 @@ class BranchCache:
         filled.select(3, -1).copy_(memory.unflatten(1, (2, -1)).transpose(0, 1))
         return filled.flatten(1, 2).unbind()
 
-    def last(self, row: int, tokens: int) -> torch.Tensor:
-        """A copy of the end of a row, laid out as in `EarlierTurns`."""
-        stored = self._store[:, :, row, :, self.length - tokens : self.length]
+    def span(self, row: int, start: int, tokens: int) -> torch.Tensor:
+        """A copy of some of a row's tokens, laid out as in `EarlierTurns`."""
+        stored = self._store[:, :, row, :, start : start + tokens]
         return stored.permute(0, 3, 1, 2, 4).clone().flatten(2, 3)
+
+    def last(self, row: int, tokens: int) -> torch.Tensor:
+        return self.span(row, self.length - tokens, tokens)
 
     def continue_from(self, parents: list[int]) -> None:
         """Make each row a copy of its parent row. Most are their own parent, and cost nothing."""
@@ -108,6 +117,7 @@ class DecoderReader(ModelReader):
     """Through a `Decoder`. Prompts are read as packs, and a tape may keep the activations.
 
     With no tape, a prompt that continues one of the `earlier` texts is read only from there on.
+    The beginning that all the prompts share becomes such a text once the first pack has been read.
     """
 
     def __init__(
@@ -164,8 +174,13 @@ class DecoderReader(ModelReader):
 
     def read_prompts(self) -> torch.Tensor:
         last_states = torch.empty(len(self.prompts), self.model.config.hidden_size)
+        shared = _shared_beginning([prompt[:-1] for prompt in self.prompts])
         for pack in pack_rows({row: (0, list(p)) for row, p in enumerate(self.prompts)}):
             last_states[list(pack.paths)] = self._read_pack(pack)
+            if shared and shared not in self.earlier and not self.tape:
+                row = next(iter(pack.paths))
+                memory = self.cache.span(row, self.width - len(self.prompts[row]), len(shared))
+                self.earlier = self.earlier | {shared: memory}
         self.cache.length = self.width
         return self._logits(last_states)
 

@@ -1,0 +1,227 @@
+"""The ways of training Granite on WikiSQL that `wikisql_contest.py` compares.
+
+Each takes a profile and a clock, and trains until the clock runs out. All of them sample and score
+through the fast path, so none wins by having quicker code.
+"""
+
+import random
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from time import process_time
+from typing import Any
+
+import torch
+from peft import get_peft_model
+from torch.nn import functional as F
+from transformers import PrinterCallback, TrainerCallback
+
+from course_utils.models import end_token_ids, load_policy
+from course_utils.models.fast.sampler import Drawing
+from course_utils.models.sampling import Sampler
+from course_utils.profiles import Profile
+from course_utils.tasks import load_task
+from course_utils.training import build_trainer, lora_config
+from course_utils.training.fast.direct import DirectScorer, trainable_decoder
+from course_utils.training.fast.scoring import Rollout
+from course_utils.training.fast.workspace import Workspace
+
+TASK = load_task("wikisql")
+EXAMPLES_IN_A_STEP = 8
+QUESTIONS_IN_A_ROUND = 64
+
+Row = dict[str, Any]
+Tokens = list[int]
+Log = list[dict[str, float]]
+
+
+class Clock:
+    """Counts processor time, and calls `look` with the model as each of the `marks` is passed."""
+
+    def __init__(self, marks: list[float], look: Callable[[float, Any], None]) -> None:
+        self.minutes, self._marks, self._look = marks[-1], list(marks), look
+        self.start()
+
+    def start(self) -> None:
+        self._started = process_time()
+
+    @property
+    def used(self) -> float:
+        return (process_time() - self._started) / 60
+
+    @property
+    def has_run_out(self) -> bool:
+        return not self._marks
+
+    def set_rate(self, optimizer: Any, rate: float, share_done: float = 0) -> None:
+        """Lower the rate in a straight line, to zero at the end of the time or of the work."""
+        for group in optimizer.param_groups:
+            group["lr"] = rate * max(0, 1 - max(self.used / self.minutes, share_done))
+
+    def after_step(self, model: Any, is_last: bool = False) -> None:
+        if is_last:
+            self._marks = [0]
+        if self._marks and self.used >= self._marks[0]:
+            self._marks.pop(0)
+            paused = process_time()
+            self._look(self.used, model)
+            self._started += process_time() - paused
+
+
+class _Timed(TrainerCallback):
+    def __init__(self, clock: Clock, log: Log) -> None:
+        self.clock, self.log = clock, log
+
+    def on_train_begin(self, args, state, control, **_):
+        self.clock.start()
+
+    def on_pre_optimizer_step(self, args, state, control, optimizer, **_):
+        self.clock.set_rate(optimizer, args.learning_rate)
+
+    def on_log(self, args, state, control, logs, model, **_):
+        if "reward" in logs:
+            kept = {name: logs[name] for name in ("reward", "entropy", "frac_reward_zero_std")}
+            self.log.append({"minutes": self.clock.used, **kept})
+            print(state.global_step, {k: round(v, 3) for k, v in self.log[-1].items()}, flush=True)
+            self.clock.after_step(model)
+            control.should_training_stop = self.clock.has_run_out
+
+
+def grpo(profile: Profile, clock: Clock) -> Log:
+    profile = profile.replace(max_steps=100_000, grpo={"save_strategy": "no"})
+    log: Log = []
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = build_trainer(profile, TASK, TASK.load("train"), [], Path(folder))
+        trainer.remove_callback(PrinterCallback)
+        trainer.add_callback(_Timed(clock, log))
+        trainer.train()
+    return log
+
+
+def rloo(profile: Profile, clock: Clock) -> Log:
+    """RLOO's gradient is GRPO's with no division by the deviation or by the reply's length.
+
+    What is left is a constant factor, which Adam cancels. So RLOO can use the fast trainer too.
+    """
+    return grpo(profile.replace(grpo={"scale_rewards": "none", "loss_type": "dr_grpo"}), clock)
+
+
+class _Learner:
+    """The published model with a new adapter, for the methods that have a loop of their own."""
+
+    def __init__(self, profile: Profile, clock: Clock) -> None:
+        torch.manual_seed(profile.seed)
+        base, self.tokenizer = load_policy(profile)
+        self.model = get_peft_model(base, lora_config(profile)).eval()
+        self.profile, self.clock, self.log = profile, clock, Log()
+        self.random = random.Random(profile.seed)
+        self.rows = TASK.load("train")
+        self.random.shuffle(self.rows)
+        self.ends = end_token_ids(self.model, self.tokenizer)
+        self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        self._optimizer = torch.optim.AdamW(self._weights, weight_decay=0, fused=True)
+        self._space = Workspace()
+        clock.start()
+
+    def prompt_of(self, row: Row) -> Tokens:
+        chat = self.tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True)
+        return chat["input_ids"]
+
+    def rounds(self) -> Iterator[list[tuple[Tokens, list, list]]]:
+        """For each question of a round: its prompt, and its different right and wrong samples."""
+        rows, size = iter(self.rows), self.profile.num_generations
+        drawing = Drawing(self.profile.temperature, self.profile.top_k)
+        limits = (self.ends, self.profile.max_new_tokens)
+        while not self.clock.has_run_out:
+            groups = []
+            sampler = Sampler(
+                self.model, self.tokenizer, *limits, drawing, products=self._space.products
+            )
+            with sampler:
+                for _ in range(QUESTIONS_IN_A_ROUND // 16):
+                    asked = list(islice(rows, 16))
+                    prompts = [self.prompt_of(row) for row in asked]
+                    samples = sampler.complete([p for p in prompts for _ in range(size)])
+                    for number, (row, prompt) in enumerate(zip(asked, prompts, strict=True)):
+                        group = samples[number * size : (number + 1) * size]
+                        groups.append((prompt, *self._right_and_wrong(row, group)))
+            yield groups
+
+    def _right_and_wrong(self, row: Row, group: list[Any]) -> tuple[list, list]:
+        right, wrong = [], []
+        for each in {tuple(each.tokens): each for each in group}.values():
+            text = self.tokenizer.decode(each.tokens, skip_special_tokens=True)
+            is_right = each.tokens[-1] in self.ends and TASK.check(text, row)
+            (right if is_right else wrong).append(each)
+        return right, wrong
+
+    def log_probs(self, replies: list[tuple[Tokens, Tokens]], temperature: float = 1.0) -> list:
+        """Each token's log-probability, for each pair of a prompt and a reply."""
+        rollouts = {n: Rollout(p + reply, len(reply), 0) for n, (p, reply) in enumerate(replies)}
+        decoder = trainable_decoder(self.model, self._space.products)
+        scores = DirectScorer(decoder, temperature, self._space).score(rollouts)
+        return [scores[number][:, 0] for number in rollouts]
+
+    def in_steps(self, examples: list[Any]) -> Iterator[list[Any]]:
+        examples = self.random.sample(examples, len(examples))
+        for start in range(0, len(examples), EXAMPLES_IN_A_STEP):
+            if not self.clock.has_run_out:
+                yield examples[start : start + EXAMPLES_IN_A_STEP]
+
+    def step(self, loss: torch.Tensor, steps_in_all: float = float("inf")) -> None:
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self._weights, self.profile.max_grad_norm)
+        share_done = len(self.log) / steps_in_all
+        self.clock.set_rate(self._optimizer, self.profile.learning_rate, share_done)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        self.log.append({"minutes": self.clock.used, "loss": loss.item()})
+        print(len(self.log), {k: round(v, 3) for k, v in self.log[-1].items()}, flush=True)
+        self.clock.after_step(self.model, is_last=len(self.log) >= steps_in_all)
+
+
+def fine_tuning(profile: Profile, clock: Clock) -> Log:
+    """Copy `warm_examples` of the reference queries, for `num_epochs` or until the time is up."""
+    learner = _Learner(profile, clock)
+    examples = []
+    for row in learner.rows[: profile.warm_examples]:
+        query = learner.tokenizer.encode(row["sql"], add_special_tokens=False)
+        examples.append((learner.prompt_of(row), [*query, learner.tokenizer.eos_token_id]))
+    steps_in_all = profile.num_epochs * len(examples) / EXAMPLES_IN_A_STEP
+    clock.start()
+    while not clock.has_run_out:
+        for batch in learner.in_steps(examples):
+            learner.step(-torch.cat(learner.log_probs(batch)).mean(), steps_in_all)
+    return learner.log
+
+
+def rejection_sampling(profile: Profile, clock: Clock) -> Log:
+    """In each round, sample from the model as it is now, and fine-tune it on its right replies.
+
+    A question that it always gets right is left out, as GRPO leaves out a tied group.
+    """
+    learner = _Learner(profile, clock)
+    for groups in learner.rounds():
+        kept = [(prompt, right) for prompt, right, wrong in groups if right and wrong]
+        for batch in learner.in_steps(kept):
+            replies = [(prompt, each.tokens) for prompt, right in batch for each in right]
+            learner.step(-torch.cat(learner.log_probs(replies)).mean())
+        clock.after_step(learner.model)
+    return learner.log
+
+
+def dpo(profile: Profile, clock: Clock, beta: float = 0.1) -> Log:
+    """Iterated DPO: each round's pairs come from the model as it is, which is also the reference."""
+    learner = _Learner(profile, clock)
+    for groups in learner.rounds():
+        pairs = [(prompt, right[0], wrong[0]) for prompt, right, wrong in groups if right and wrong]
+        for batch in learner.in_steps(pairs):
+            samples = [(prompt, each) for prompt, *pair in batch for each in pair]
+            replies = [(prompt, each.tokens) for prompt, each in samples]
+            now = [each.sum() for each in learner.log_probs(replies, profile.temperature)]
+            at_first = [sum(log_prob for log_prob, _ in each.scores) for _, each in samples]
+            chosen, rejected = (torch.stack(now) - torch.tensor(at_first)).view(-1, 2).T
+            learner.step(-F.logsigmoid(beta * (chosen - rejected)).mean())
+        clock.after_step(learner.model)
+    return learner.log

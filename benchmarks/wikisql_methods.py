@@ -22,7 +22,8 @@ from course_utils.models.fast.sampler import Drawing
 from course_utils.models.sampling import Sampler
 from course_utils.profiles import Profile
 from course_utils.tasks import load_task
-from course_utils.training import build_trainer, lora_config
+from course_utils.training import lora_config
+from course_utils.training.builder import build_trainer
 from course_utils.training.fast.direct import DirectScorer, trainable_decoder
 from course_utils.training.fast.scoring import Rollout
 from course_utils.training.fast.workspace import Workspace
@@ -73,13 +74,13 @@ class _Timed(TrainerCallback):
     def __init__(self, clock: Clock, log: Log) -> None:
         self.clock, self.log = clock, log
 
-    def on_train_begin(self, args, state, control, **_):
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
         self.clock.start()
 
-    def on_pre_optimizer_step(self, args, state, control, optimizer, **_):
+    def on_pre_optimizer_step(self, args: Any, *_: Any, optimizer: Any, **__: Any) -> None:
         self.clock.set_rate(optimizer, args.learning_rate)
 
-    def on_log(self, args, state, control, logs, model, **_):
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, model: Any, **_: Any) -> None:
         if "reward" in logs:
             kept = {name: logs[name] for name in ("reward", "entropy", "frac_reward_zero_std")}
             self.log.append({"minutes": self.clock.used, **kept})
@@ -212,7 +213,7 @@ def rejection_sampling(profile: Profile, clock: Clock) -> Log:
 
 
 def dpo(profile: Profile, clock: Clock, beta: float = 0.1) -> Log:
-    """Iterated DPO: each round's pairs come from the model as it is, which is also the reference."""
+    """Iterated DPO: a round's pairs come from the model as it is, which is also the reference."""
     learner = _Learner(profile, clock)
     for groups in learner.rounds():
         pairs = [(prompt, right[0], wrong[0]) for prompt, right, wrong in groups if right and wrong]

@@ -18,18 +18,18 @@ from transformers import AutoTokenizer
 from course_utils._files import append_json_lines, read_json_lines
 from course_utils.algorithm import VARIANTS
 from course_utils.evaluation import answer_rows, score_model, with_examples
-from course_utils.evaluation.examples import worked_examples
+from course_utils.evaluation.few_shot import worked_examples
 from course_utils.evaluation.scores import Scores
 from course_utils.export import merge, read_export
 from course_utils.lessons.records import study_file
 from course_utils.models import load_policy, quiet_libraries
 from course_utils.models.fast.rough import rough_products
-from course_utils.models.loading import load_for_inference
+from course_utils.models.loader import load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.profiles import Profile, load_profile
 from course_utils.runs import Run
 from course_utils.runs.folder import runs_root
-from course_utils.tasks.registry import task_of
+from course_utils.tasks.recipe import task_of
 from course_utils.training import train
 
 SHORT = load_profile("cpu", max_steps=30, save_steps=10, rough_products=True)

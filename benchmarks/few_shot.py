@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import torch
 
 from course_utils.evaluation import answer_rows, with_examples
-from course_utils.evaluation.examples import worked_examples
+from course_utils.evaluation.few_shot import worked_examples
 from course_utils.models import load_policy, quiet_libraries
 from course_utils.profiles import load_profile
-from course_utils.tasks.registry import task_of
+from course_utils.tasks.recipe import task_of
 
 
 @dataclass(frozen=True)

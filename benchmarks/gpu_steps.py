@@ -19,12 +19,13 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, TrainerCallback
 
-from course_utils.lessons.measuring import never_tied
+from course_utils.lessons.peak_memory import never_tied
 from course_utils.models import quiet_libraries
 from course_utils.profiles import Profile, detect_hardware, load_profile
 from course_utils.profiles.hardware import fit_to_hardware
-from course_utils.selfcheck.steps import SHAPES, save_random_model
+from course_utils.selfcheck.checks import SHAPES, save_random_model
 from course_utils.tasks import Task
+from course_utils.tasks.recipe import Recipe
 from course_utils.training import plan, trl_hooks
 from course_utils.training.builder import build_trainer
 
@@ -42,7 +43,7 @@ def measure(profile: Profile, folder: Path) -> str:
     question = "x" * (plan(profile).prompt_tokens - 10)  # this tokenizer makes a token of each
     task = Task([f"{n:03} {question}" for n in range(200)], rewards=never_tied)
     torch.cuda.reset_peak_memory_stats()
-    trainer = build_trainer(profile, task, task.load(), [], folder)
+    trainer = build_trainer(Recipe(profile, task), task.load(), [], folder)
     sampling, step_ends = [], []
 
     def sample(original: Any, *arguments: Any) -> Any:

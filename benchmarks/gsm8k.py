@@ -14,11 +14,11 @@ from course_utils.evaluation import answer_rows
 from course_utils.evaluation.scores import Answer, Scores
 from course_utils.models import quiet_libraries
 from course_utils.models.fast.rough import rough_products
-from course_utils.models.loading import load_for_inference
+from course_utils.models.loader import load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.profiles import load_profile
 from course_utils.runs.folder import runs_root
-from course_utils.tasks.registry import task_of
+from course_utils.tasks.recipe import task_of
 from course_utils.training import train
 
 HERE, RUN = Path(__file__).parent, runs_root() / "gsm8k"

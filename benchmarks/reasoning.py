@@ -22,10 +22,10 @@ from typing import Any
 
 from course_utils._files import append_json_lines
 from course_utils.evaluation import answer_rows
-from course_utils.lessons.records import STUDY
+from course_utils.lessons.records import study_file
 from course_utils.models import quiet_libraries
 from course_utils.models.fast.rough import rough_products
-from course_utils.models.loading import load_for_inference
+from course_utils.models.loader import load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.profiles import load_profile
 from course_utils.runs import Run
@@ -64,7 +64,7 @@ WAYS = {
 
 
 def save(kind: str, name: str, records: Iterable[dict[str, Any]]) -> None:
-    path = STUDY / kind / f"{name}.jsonl"
+    path = study_file(f"reasoning-{kind}", name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     append_json_lines(path, records)

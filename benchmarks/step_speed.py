@@ -115,15 +115,15 @@ def build_trainer(kind: str, job: Job, folder: str) -> Any:
 
 
 def build_warm_trainer(kind: str, job: Job, folder: str) -> Any:
-    from course_utils.tasks.registry import task_of
-    from course_utils.training import warm_trainer, warming
+    from course_utils.tasks.recipe import Recipe
+    from course_utils.training import demonstrations, warm_trainer
 
     profile = load_profile("cpu", device="cpu").replace(
         task="steps", model_name=job.model_name, trainer=kind, seed=job.seed, levels=[1, 2, 3, 4]
     )
-    profile, task = profile.replace(warm_examples=8 * (job.steps + 1)), task_of(profile)
-    examples = warming.warm_examples(profile, task)
-    return warm_trainer.build_warm_trainer(profile, task, examples, Path(folder))
+    recipe = Recipe.of(profile.replace(warm_examples=8 * (job.steps + 1)))
+    examples = demonstrations.warm_examples(recipe)
+    return warm_trainer.build_warm_trainer(recipe, examples, Path(folder))
 
 
 def measure(kind: str, job: Job, given: list[Any]) -> Result:

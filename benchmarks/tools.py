@@ -13,7 +13,7 @@ from pathlib import Path
 from course_utils.evaluation import answer_rows
 from course_utils.lessons.records import record_scores
 from course_utils.models import quiet_libraries
-from course_utils.models.loading import load_for_inference
+from course_utils.models.loader import load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.reading.records import Row
 from course_utils.runs.folder import runs_root

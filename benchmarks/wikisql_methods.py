@@ -19,9 +19,10 @@ from transformers import PrinterCallback, TrainerCallback
 
 from course_utils.models import end_token_ids, load_policy
 from course_utils.models.fast.sampler import Drawing
-from course_utils.models.sampling import Sampler
+from course_utils.models.sampler import Sampler
 from course_utils.profiles import Profile
 from course_utils.tasks import load_task
+from course_utils.tasks.recipe import Recipe
 from course_utils.training import lora_config
 from course_utils.training.builder import build_trainer
 from course_utils.training.fast.direct import DirectScorer, trainable_decoder
@@ -93,7 +94,7 @@ def grpo(profile: Profile, clock: Clock) -> Log:
     profile = profile.replace(max_steps=100_000, grpo={"save_strategy": "no"})
     log: Log = []
     with tempfile.TemporaryDirectory() as folder:
-        trainer = build_trainer(profile, TASK, TASK.load("train"), [], Path(folder))
+        trainer = build_trainer(Recipe.of(profile), TASK.load("train"), [], Path(folder))
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Timed(clock, log))
         trainer.train()

@@ -4,6 +4,7 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -22,6 +23,17 @@ def printable(text: str) -> str:
 def notify(message: str) -> None:
     """A message beside the results: on the page in a notebook, and on standard error elsewhere."""
     print(printable(message), file=sys.stdout if in_notebook() else sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """Say that something deserves a look, although the result is still right."""
+    notify(f"Warning: {message}")
+
+
+@lru_cache(maxsize=1024)
+def warn_once(message: str) -> None:
+    """Warn, unless this very warning has been given. A command may read a file several times."""
+    warn(message)
 
 
 def duration(seconds: float) -> str:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from course_utils.errors import CannotWrite, CourseError
+from course_utils.errors import CourseError, DiskFull
 
 
 def cache_folder() -> Path:
@@ -26,7 +26,7 @@ def digest(content: Any) -> str:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """safetensors and torch.save each report it in their own way."""
+    """Whether a write failed for lack of space. Each library reports that in its own way."""
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     signs = ("No space left", "quota exceeded", "File too large", "inline_container", "iostream")
@@ -38,11 +38,11 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, CannotWrite) or not is_disk_full(error):
+        if not is_disk_full(error):
             raise
-        full = CannotWrite(f"Cannot write {path}: the disk seems to be full. Free some space.")
-        full.errno = errno.ENOSPC
-        raise full from error
+        raise DiskFull(
+            f"Cannot write {path}: the disk seems to be full. Free some space."
+        ) from error
 
 
 def _beside(path: Path) -> Path:
@@ -92,6 +92,51 @@ def require_writable(folder: Path, called: str = "--output-dir") -> None:
         raise CourseError(f"{existing} is a file, not a folder. Choose another {called}.")
     if not os.access(existing, os.W_OK):
         raise CourseError(f"Cannot write in {existing}. Choose another {called}.")
+
+
+def require_free(
+    path: Path,
+    *,
+    overwrite: bool = False,
+    holds: str | None = None,
+    called: str = "--output-dir",
+    is_file: bool = False,
+) -> None:
+    """Refuse a place to write that cannot be written, or in which something would be lost.
+
+    `holds` names what is there, such as "a model", if it is of the kind that may be replaced.
+    """
+    require_writable(path.absolute().parent if is_file else path, called)
+    if not (path.exists() if is_file else is_occupied(path)):
+        return
+    if holds is None:
+        raise CourseError(f"{path} already holds other files. Choose another {called}.")
+    if not overwrite:
+        state = "exists" if is_file else f"holds {holds}"
+        raise CourseError(
+            f"{path} already {state}. Choose another {called}, or add --overwrite to replace it."
+        )
+
+
+def require_free_file(path: Path, *, overwrite: bool, called: str = "--output") -> None:
+    holds = "a file" if path.is_file() else None
+    require_free(path, overwrite=overwrite, holds=holds, called=called, is_file=True)
+
+
+def read_versioned(path: Path, newest: int, keys: Iterable[str], writer: str) -> dict[str, Any]:
+    """Read a JSON record that has a `format_version` and these keys. `writer` is its command."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8"))
+        is_newer, is_whole = record["format_version"] > newest, record.keys() >= set(keys)
+    except (OSError, ValueError, KeyError, TypeError):
+        is_newer = is_whole = False
+    if is_newer:
+        raise CourseError(f"{path} was written by a newer release of the course. Upgrade to it.")
+    if not is_whole:
+        raise CourseError(
+            f"{path} is missing or damaged. Give a folder that `grpo-course {writer}` wrote."
+        )
+    return record
 
 
 def unused_path(path: Path) -> Path:

@@ -10,7 +10,7 @@ from course_utils.reading.records import Row
 from course_utils.tasks.arithmetic import Problem, word_problems
 from course_utils.tasks.bookings import write_bookings
 from course_utils.tasks.own_file import field_rows
-from course_utils.tasks.registry import task_of
+from course_utils.tasks.recipe import task_of
 from course_utils.tasks.task import Task
 
 __all__ = [
@@ -36,7 +36,6 @@ def load_rows(
     answer_column: str | None = None,
     subset: str | None = None,
     encoding: str | None = None,
-    needs_answer: bool = False,
 ) -> list[Row]:
     """The rows of a built-in task, a file, a Hub dataset, or a list of prompts or dictionaries.
 
@@ -45,7 +44,7 @@ def load_rows(
     """
     return Task(
         dataset,
-        rewards=None if needs_answer else [],
+        rewards=[],
         system_prompt=system_prompt,
         difficulty=difficulty,
         prompt_column=prompt_column,

@@ -25,8 +25,8 @@ class CourseError(ValueError):
         return [f"{type(self).__name__}: {_FLAG.sub(_as_argument, str(self))}"]
 
 
-class CannotWrite(CourseError, OSError):
-    """Also an OSError, for programs that catch that."""
+class DiskFull(CourseError):
+    """A file could not be written, for lack of space."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

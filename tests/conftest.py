@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from course_utils import CourseError
+from course_utils import CourseError, _console
 from course_utils.cli import main
 from course_utils.models import quiet_libraries
 from course_utils.models.sources import find_model
@@ -72,7 +72,7 @@ def public_rows():
 @pytest.fixture
 def prompts_read(monkeypatch):
     """The text of every prompt that the sampler is given from now on."""
-    from course_utils.models.sampling import Sampler
+    from course_utils.models.sampler import Sampler
 
     prompts, complete = [], Sampler.complete
 
@@ -105,3 +105,21 @@ def browser():
         if not Path(program := next(found, driver.chromium.executable_path)).exists():
             pytest.skip("needs Chromium or Chrome; `playwright install chromium` gets one")
         yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def warned(monkeypatch):
+    """The warnings that are given from now on, as `messages` and as one `text`."""
+
+    class Warnings:
+        messages = []  # noqa: RUF012 - the class is made anew for each test
+        text = property(lambda self: "\n".join(self.messages))
+        clear = messages.clear
+
+    def note(message, notify=_console.notify):
+        Warnings.messages.append(message.removeprefix("Warning: "))
+        notify(message)
+
+    _console.warn_once.cache_clear()
+    monkeypatch.setattr(_console, "notify", note)
+    return Warnings()

@@ -14,8 +14,7 @@ import nbformat
 
 import course_utils
 from course_utils.lessons import recorded_answers, recorded_log
-from course_utils.lessons.colab.address import Address
-from course_utils.lessons.colab.building import title_of
+from course_utils.lessons.colab import Address, title_of
 from course_utils.lessons.exercises.framework import solution_text
 from course_utils.lessons.notebooks import find_lessons
 

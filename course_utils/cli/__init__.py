@@ -7,7 +7,13 @@ from typing import Any
 import typer
 
 from course_utils._console import printable
-from course_utils.cli import evaluating, exporting, lessons, machine, tasks, training
+from course_utils.cli import (
+    course_commands,
+    evaluate_commands,
+    export_commands,
+    task_commands,
+    train_commands,
+)
 from course_utils.cli.options import refuse_old_flags, refuse_repeated_flags
 from course_utils.errors import CourseError
 
@@ -21,18 +27,26 @@ _app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(lessons.run, lessons.copy, lessons.colab, machine.selfcheck),
-    *(
-        tasks.data,
-        tasks.audit,
-        training.plan,
-        training.warm_start,
-        training.train,
-        training.diagnose,
-    ),
-    *(evaluating.evaluate, evaluating.compare, evaluating.sample, evaluating.chat),
-    *(exporting.merge, exporting.card),
-    *(exporting.gguf, exporting.script, exporting.pack, exporting.publish),
+    course_commands.run,
+    course_commands.copy,
+    course_commands.colab,
+    course_commands.selfcheck,
+    task_commands.data,
+    task_commands.audit,
+    train_commands.plan,
+    train_commands.warm_start,
+    train_commands.train,
+    train_commands.diagnose,
+    evaluate_commands.evaluate,
+    evaluate_commands.compare,
+    evaluate_commands.sample,
+    evaluate_commands.chat,
+    export_commands.merge,
+    export_commands.card,
+    export_commands.gguf,
+    export_commands.script,
+    export_commands.pack,
+    export_commands.publish,
 ):
     _app.command()(_command)
 

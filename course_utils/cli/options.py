@@ -1,72 +1,99 @@
 """Options that several commands share, and how flags become the settings of a profile."""
 
 import json
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_origin
 
-from typer import Context, Option
+from typer import Option
 
 from course_utils.errors import CourseError
 from course_utils.profiles import OLD_OPTIONS, PROFILE_NAMES, Profile
 from course_utils.tasks.registry import BUILT_IN
 
+Command = Callable[..., None]
+Settings = dict[str, Any]
 ProfileName = Annotated[str, Option(help=f"auto, {', '.join(PROFILE_NAMES)}, or a .toml file.")]
-DATA_HELP = "A built-in task's name, a Hub dataset, or a CSV, JSON, Parquet, Excel or text file."
-Task = Annotated[
-    str | None,
-    Option(metavar="NAME|FILE.py:task", help=f"Yours, or one of {', '.join(BUILT_IN)}."),
-]
-PromptTemplate = Annotated[
-    str | None, Option(help="Makes the prompt from columns: 'Use {numbers} to make {target}.'")
-]
-Tags = Annotated[
-    tuple[str, str] | None, Option(metavar="REASONING ANSWER", help="Your own tag names.")
+OutputDir = Annotated[Path | None, Option(help="By default, a new folder in runs.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier call wrote there.")]
+Resume = Annotated[
+    bool, Option("--resume", help="Go on from the last whole checkpoint in --output-dir.")
 ]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Run the Python files that a run from elsewhere names.")
 ]
-Levels = Annotated[
-    list[int] | None, Option("--level", help="Keep rows with this `level`. May be repeated.")
-]
-OutputDir = Annotated[Path | None, Option(help="By default, a new folder in runs.")]
-ModelName = Annotated[str | None, Option(help="A Hub id, a folder, or 'tiny'.")]
-ChatTemplate = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="For a base model: plain, chatml or a Jinja file.")
-]
-LearningRate = Annotated[
-    float | None, Option("--learning-rate", help="At its peak. By default, it suits the model.")
-]
-StartFrom = Annotated[
-    str | None, Option("--from", metavar="RUN", help="Train this run or adapter further.")
-]
-Resume = Annotated[
-    bool, Option("--resume", help="Go on from the last whole checkpoint in --output-dir.")
-]
-Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+Device = Annotated[str, Option(help=Profile.model_fields["device"].description)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
-Dataset = Annotated[str | None, Option(help=DATA_HELP)]
-PromptColumn = Annotated[str | None, Option(help="If it has none of the usual names.")]
-AnswerColumn = Annotated[str | None, Option(help="Likewise; '' for data without answers.")]
-Subset = Annotated[str | None, Option(help="A workbook's sheet, or a Hub dataset's configuration.")]
-Encoding = Annotated[str | None, Option(help="Of a text file, if it is not detected.")]
-RewardWeights = Annotated[
-    list[float] | None, Option("--reward-weight", help="Once for each reward, in order.")
-]
-RewardModel = Annotated[str | None, Option(help="A sequence classifier: a Hub id or a folder.")]
-RewardModelLabel = Annotated[str | None, Option(help="The label to reward, if it has several.")]
-Split = Annotated[
-    str | None,
-    Option(help="train, validation, test, or for builtin familiar. Without it, a whole file."),
-]
-Difficulty = Annotated[str | None, Option(help="Of the built-in problems: easy, medium or hard.")]
-SystemPrompt = Annotated[str | None, Option(help="The system message; '' for none.")]
 Limit = Annotated[int | None, Option(help="Use only N rows: a random sample, the same each time.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier call wrote there.")]
-Assignments = Annotated[
+_Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Any other profile or GRPOConfig field."),
 ]
+
+# The settings that say how a file is read, which several commands take.
+READING = ("prompt_template", "prompt_column", "answer_column", "subset", "encoding")
+# The flags that are not just their setting's name.
+_FLAGS = {
+    "start_from": "--from",
+    "levels": "--level",
+    "rewards": "--reward",
+    "reward_weights": "--reward-weight",
+    "use_wandb": "--use-wandb/--no-wandb",
+    "keep_best": "--keep-best",
+    "warm_examples": "--examples",
+    "warm_levels": "--level",
+    "warm_batch_size": "--batch-size",
+    "warm_learning_rate": "--learning-rate",
+}
+
+
+def _flag_for(setting: str) -> Parameter:
+    """Make a command's parameter from a profile's field. Its default of None means "not given"."""
+    field = Profile.model_fields[setting]
+    kind: Any = field.annotation
+    if get_origin(kind) is Literal:
+        kind = str  # the profile names the choices, when it refuses another
+    text = field.description
+    if setting == "task":
+        text = f"{text} The built-in ones are {', '.join(BUILT_IN)}."
+    option = Option(_FLAGS[setting], help=text) if setting in _FLAGS else Option(help=text)
+    annotation = Annotated[kind | None, option]
+    return Parameter(setting, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def setting_flags(*names: str, with_set: bool = False) -> Callable[[Command], Command]:
+    """Give a command a flag for each of these settings, and if asked `--set` for all the others.
+
+    The command's `settings` parameter gets a dictionary of those that were given.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = [each for each in signature(command).parameters.values() if each.name != "settings"]
+        added = [_flag_for(name) for name in names]
+        if with_set:
+            added.append(
+                Parameter(
+                    "assignments", Parameter.KEYWORD_ONLY, default=None, annotation=_Assignments
+                )
+            )
+
+        @wraps(command)
+        def with_flags(**given: Any) -> None:
+            flags = {name: given.pop(name) for name in names}
+            settings = {name: value for name, value in flags.items() if value not in (None, [])}
+            if with_set:
+                settings = _with_assignments(settings, given.pop("assignments") or [])
+            command(settings=settings, **given)
+
+        parameters = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in own] + added
+        with_flags.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_flags
+
+    return decorate
 
 
 def _parse(assignments: list[str]) -> dict[str, Any]:
@@ -88,15 +115,8 @@ def _parse(assignments: list[str]) -> dict[str, Any]:
     return settings
 
 
-def given_settings(context: Context) -> dict[str, Any]:
-    """A flag that was not given is None, which leaves the profile's value alone."""
-    flags = {
-        name: (list(value) or None) if isinstance(value, list | tuple) else value
-        for name, value in context.params.items()
-        if name in Profile.model_fields
-    }
-    given = {name: value for name, value in flags.items() if value is not None}
-    assigned = _parse(context.params.get("assignments") or [])
+def _with_assignments(given: dict[str, Any], assignments: list[str]) -> dict[str, Any]:
+    assigned = _parse(assignments)
     for name in given.keys() & assigned.keys():
         if given[name] != assigned[name]:
             raise CourseError(f"{name} is given by its own flag and by --set. Give it once.")
@@ -118,7 +138,7 @@ def refuse_repeated_flags(command: Any, arguments: list[str]) -> None:
 
 
 def refuse_old_flags(arguments: list[str]) -> None:
-    """The parser would only say that there is no such option."""
+    """Say what became of a flag from older tutorials. The parser would only call it unknown."""
     for flag in (argument.partition("=")[0] for argument in arguments if argument.startswith("--")):
         name = flag[2:].replace("-", "_")
         if name in OLD_OPTIONS and name not in Profile.model_fields:

@@ -8,9 +8,14 @@ if TYPE_CHECKING:
     from course_utils.display.charts import (
         accuracy_bars,
         accuracy_intervals,
+        gain_parts,
+        magnitudes,
         metric_curves,
         outcome_grid,
+        padding_grids,
+        pass_curves,
         reward_curve,
+        rounding_diagram,
         run_curves,
         seed_dots,
         seed_panels,
@@ -18,16 +23,14 @@ if TYPE_CHECKING:
     from course_utils.display.diagrams import loop_diagram, methods_diagram
     from course_utils.display.grids import group_grid, token_grid
     from course_utils.display.plots import bars, heat_map, histograms, lines, memory_bars
-    from course_utils.display.shipping import (
-        gain_parts,
-        magnitudes,
-        padding_grids,
-        pass_curves,
-        rounding_diagram,
-    )
     from course_utils.display.style import Picture, course_figure
-    from course_utils.display.tables import answers_table, group_table, table
-    from course_utils.display.text import show_source, token_strip
+    from course_utils.display.tables import (
+        answers_table,
+        group_table,
+        show_source,
+        table,
+        token_strip,
+    )
 
 __all__ = [
     "Picture",

@@ -1,12 +1,9 @@
 """Scoring a model, and telling whether it is really better than another. See docs/evaluation.md."""
 
-from typing import TYPE_CHECKING
-
-from course_utils._lazy import lazy_names
-from course_utils.evaluation.chatting import Chat
-from course_utils.evaluation.comparing import RunComparison, compare_runs
-from course_utils.evaluation.examples import with_examples
-from course_utils.evaluation.job import evaluate, score_model
+from course_utils.evaluation.chat import Chat
+from course_utils.evaluation.comparison import RunComparison, compare_runs
+from course_utils.evaluation.evaluator import answer_rows, evaluate, score_model
+from course_utils.evaluation.few_shot import with_examples
 from course_utils.evaluation.measures import GainSplit, Samples, split_gain
 from course_utils.evaluation.report import write_report
 from course_utils.evaluation.results import Evaluation
@@ -20,9 +17,6 @@ from course_utils.evaluation.statistics import (
     pass_at_k,
     wilson_interval,
 )
-
-if TYPE_CHECKING:
-    from course_utils.evaluation.answering import answer_rows
 
 __all__ = [
     "Answer",
@@ -48,5 +42,3 @@ __all__ = [
     "with_examples",
     "write_report",
 ]
-
-__getattr__ = lazy_names(__name__)

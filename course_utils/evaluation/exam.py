@@ -1,44 +1,73 @@
-"""What an evaluation is of: the task that the model was trained on, and the rows to ask."""
+"""An exam: the recipe that a model is tested by, the rows it is asked, and how it is marked."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from course_utils.errors import CourseError, first_line
-from course_utils.evaluation.marking import Script
+from course_utils._console import notify, warn
+from course_utils.errors import CourseError, did_you_mean, first_line
 from course_utils.models.sources import ModelSource, find_model
 from course_utils.profiles import Profile, load_profile
-from course_utils.profiles.settings import READ_SETTINGS
-from course_utils.reading.columns import question_key
+from course_utils.profiles.profile import READ_SETTINGS
 from course_utils.reading.records import Row
 from course_utils.reading.sources import marked_splits, training_rows
-from course_utils.rewards import Rubric
-from course_utils.rewards.calling import Reward
-from course_utils.rewards.checking import require_golds
-from course_utils.runs.folder import read_record
-from course_utils.tasks import code
+from course_utils.rewards.checker import require_golds
+from course_utils.rewards.rubric import Reward
+from course_utils.runs.folder import read_questions, read_record
 from course_utils.tasks.checks import Check, gives_answer
-from course_utils.tasks.registry import can_hold_out, facts_about, task_of, with_settings
-from course_utils.tasks.task import CORRECTNESS, Task
+from course_utils.tasks.recipe import Recipe, with_settings
+from course_utils.tasks.registry import facts_about, remembered_rewards
+from course_utils.tasks.task import CORRECTNESS
 
-logger = logging.getLogger(__name__)
+Checker = Callable[[str, str], bool]  # (a model's text, the gold) -> whether it is right
+
+# The settings of a run that may be changed for an exam.
+EXAM_SETTINGS = (
+    "task",
+    "dataset",
+    "difficulty",
+    "levels",
+    "system_prompt",
+    "prompt_template",
+    "tags",
+    "prompt_column",
+    "answer_column",
+    "subset",
+    "encoding",
+)
+
+
+def as_check(checker: Checker | None, otherwise: Check | None) -> Check | None:
+    if checker is None:
+        return otherwise
+    return wraps(checker)(lambda text, row: bool(checker(text, row.get("answer", ""))))
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked for. Whatever is None or empty comes from the run."""
 
-    settings: dict[str, Any]  # the task, and fields of a profile
-    split: str | None
-    limit: int | None
-    rewards: Sequence[str | Reward]
-    reward_weights: Sequence[float]
-    reward_model: str | None
-    reward_model_label: str | None
-    has_checker: bool
-    trust_code: bool
+    settings: dict[str, Any] = field(default_factory=dict)  # some of `EXAM_SETTINGS`
+    split: str | None = None
+    limit: int | None = None
+    checker: Checker | None = None
+    rewards: Sequence[str | Reward] = ()
+    reward_weights: Sequence[float] = ()
+    reward_model: str | None = None
+    reward_model_label: str | None = None
+    include_trained: bool = False
+    trust_code: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.settings.keys() - EXAM_SETTINGS:
+            raise CourseError(
+                f"There is no setting '{name}' here.{did_you_mean(name, EXAM_SETTINGS)}"
+            )
+
+    def gives(self, setting: str) -> bool:
+        return self.settings.get(setting) is not None
 
     @property
     def names_rewards(self) -> bool:
@@ -47,144 +76,209 @@ class Request:
 
 @dataclass(frozen=True)
 class Exam:
-    profile: Profile
-    task: Task
-    split: str | None
-    rows: list[Row]
+    recipe: Recipe
+    rows: Sequence[Row]
     check: Check | None
-    is_rewarded: bool
+    is_rewarded: bool = False  # whether the recipe's rewards are worked out too
+    split: str | None = None
+    left_out: int = 0  # rows that would have been asked, had they not been trained on
 
-    @property
-    def max_new_tokens(self) -> int:
-        return max(self.profile.eval_max_new_tokens, self.task.max_new_tokens or 0)
-
-    def rubric(self, scripts: Sequence[Script], device: str) -> Rubric | None:
-        """For these replies, whose own last tokens show which tokens end a reply."""
-        if not self.is_rewarded:
-            return None
-        from course_utils.models.judging import profile_rubric
-
-        profile = self.profile.model_copy(update={"device": device})
-        ends = {r.token_ids[-1] for script in scripts for r in script.replies if not r.cut_off}
-        return profile_rubric(profile, self.task, ends, scripts[0].tags)
+    def of_rows(self, rows: Sequence[Row]) -> "Exam":
+        return replace(self, rows=rows)
 
 
-def profile_for(model: object, run: ModelSource | None) -> Profile:
-    """That of the run, or a built-in one for a model with no record of its training."""
-    return (run and run.profile) or load_profile("tiny" if model == "tiny" else "cpu")
+def recipe_to_test(model: object, run: ModelSource | None, request: Request) -> Recipe:
+    """Return the run's recipe with the request's changes. With no run, a built-in one serves."""
+    profile = (run and run.profile) or load_profile("tiny" if model == "tiny" else "cpu")
+    if request.gives("dataset"):  # the run's columns are those of its own data
+        profile = profile.model_copy(update=dict.fromkeys(READ_SETTINGS))
+    levels = list(request.settings.get("levels") or ())  # a run's own levels do not limit its test
+    profile = with_settings(profile, None, **request.settings | {"levels": levels})
+    record = run.trained_with if run else None
+    recipe = Recipe.of(
+        profile, record, trust_code=request.trust_code, is_task_given=request.gives("task")
+    )
+    if request.names_rewards:
+        judge = {key: getattr(request, key) for key in ("reward_model", "reward_model_label")}
+        task = replace(recipe.task, rewards=list(request.rewards), reward_weights=None)
+        recipe = replace(recipe, profile=recipe.profile.model_copy(update=judge), task=task)
+    elif _needs_its_trainers_rewards(recipe, request):
+        recipe = _with_its_trainers_rewards(recipe)
+    if request.reward_weights:
+        recipe = replace(recipe, task=replace(recipe.task, reward_weights=request.reward_weights))
+    return recipe
 
 
-def _split(request: Request, profile: Profile, task: Task, is_runs_task: bool) -> str | None:
-    """Held-out rows where there are any. A file that the caller names is used whole."""
-    if request.split or not task._is_one_table:
-        return request.split or "test"
-    if request.settings["dataset"] is not None:
+def _needs_its_trainers_rewards(recipe: Recipe, request: Request) -> bool:
+    """Whether the run had rewards that its profile does not name, and nothing replaces them."""
+    if recipe.record is None or request.names_rewards or request.checker or request.gives("task"):
+        return False
+    return bool(read_record(recipe.record)["own_rewards"])
+
+
+def _with_its_trainers_rewards(recipe: Recipe) -> Recipe:
+    assert recipe.record is not None
+    own = read_record(recipe.record)["own_rewards"]
+    if (rubric := remembered_rewards(own["key"])) is None:
+        raise CourseError(
+            f"The run's rewards ({', '.join(own['names'])}) were given to its trainer in a "
+            "notebook or a script, so they cannot be loaded. Say how to score it, with --reward "
+            "or --task."
+        )
+    task = replace(recipe.task, rewards=rubric, reward_weights=None)
+    return replace(
+        recipe, task=task, profile=recipe.profile.model_copy(update={"reward_model": None})
+    )
+
+
+def trained_questions(
+    model: ModelSource, recipe: Recipe, request: Request, who: str
+) -> set[str] | None:
+    """Return the digests of a model's training questions. None means that they are not known."""
+    if model.trained_with is None or (trained := model.profile) is None:
         return None
-    if not is_runs_task:
-        return "test" if can_hold_out(task) else None
+    ours, theirs = facts_about(recipe.profile), facts_about(trained)
+    if ours and theirs and ours is not theirs and read_questions(model.trained_with) is None:
+        return set()  # they share nothing, so neither is downloaded to find that out
+    try:
+        return model.trained_questions(request.trust_code or trained.task == recipe.profile.task)
+    except CourseError as error:
+        reason = first_line(error).partition(". ")[0]
+        warn(f"Cannot check these rows against the {who}'s training data: {reason}.")
+        return None
+
+
+def count_trained_on(exam: Exam, trained: set[str] | None) -> int | None:
+    if trained is None:
+        return None
+    return sum(not exam.recipe.task.is_new(row, trained) for row in exam.rows)
+
+
+def _stored_profile(recipe: Recipe) -> Profile | None:
+    return Recipe.of_prompt_only(recipe.record).profile if recipe.record else None
+
+
+def _split_to_test(recipe: Recipe, request: Request) -> str | None:
+    """Choose held-out rows where there are any. A file that the caller names is used whole."""
+    profile, task, stored = recipe.profile, recipe.task, _stored_profile(recipe)
+    if request.split or not task.is_one_table:
+        return request.split or "test"
+    if request.gives("dataset"):
+        return None
+    if stored is None or stored.task != profile.task:
+        return "test" if task.can_hold_out() else None
     if profile.split is not None:
         return "validation" if profile.split == "test" else "test"
     marked = marked_splits(task.load())
     if held_out := next((split for split in ("test", "validation") if split in marked), None):
         return held_out
+    if request.include_trained:
+        return None
     raise CourseError(
         f"The run was trained on every row of {Path(profile.dataset).name}, so none is left to "
         "test it on. Give other rows with --dataset, or train again with --split train."
     )
 
 
-def _vouched_for(run: ModelSource | None, profile: Profile, request: Request, **which: Any) -> None:
-    """Of the code that the run names, what this exam would run must be there, and trusted."""
-    if run is None or run.trained_with is None or run.profile is None:
+def _require_its_own_data(recipe: Recipe, request: Request) -> None:
+    """Refuse to test a trainer that the user built on data which it had nothing to do with."""
+    if recipe.record is None or request.gives("dataset") or request.gives("task"):
         return
-    files = [f for f in code.code_files(profile, **which) if f in code.code_files(run.profile)]
-    code.require_trusted(run.trained_with, files, trust_code=request.trust_code)
-    digests = {n: d for n, d in code.code_digests(profile).items() if n in {f.name for f in files}}
-    for name in code.changed_code(read_record(run.trained_with), digests):
-        logger.warning("%s has changed since training. It is used as it is now.", name)
-
-
-def set_exam(profile: Profile, run: ModelSource | None, request: Request) -> Exam:
-    recorded, is_task_given = profile, request.settings["task"] is not None
-    if request.settings["dataset"] is not None:  # the run's columns are those of its own data
-        profile = profile.model_copy(update=dict.fromkeys(READ_SETTINGS))
-    profile = with_settings(profile, **request.settings)
-    if not is_task_given:
-        _vouched_for(run, profile, request, rewards=False)
-    task = task_of(profile)
-    if request.names_rewards:
-        judge = {key: getattr(request, key) for key in ("reward_model", "reward_model_label")}
-        profile = profile.model_copy(update=judge)
-        task = replace(task, rewards=list(request.rewards), reward_weights=None)
-    if request.reward_weights:
-        task = replace(task, reward_weights=request.reward_weights)
-
-    split = _split(
-        request, profile, task, is_runs_task=run is not None and profile.task == recorded.task
-    )
-    needs_answers, known = task._needs_answer and not request.has_checker, facts_about(profile)
-    if needs_answers and known and known.task.check is None:
+    trained = read_questions(recipe.record)
+    if not (trained and read_record(recipe.record)["is_hand_built"]):
+        return
+    as_stored = Recipe.of_run(recipe.record, trust_code=True)  # its task has been loaded already
+    rows = training_rows(as_stored.task.load(as_stored.profile.split))
+    if all(as_stored.task.is_new(row, trained) for row in rows):
         raise CourseError(
-            f"A reply in {profile.dataset} has no single right answer, so there is no accuracy. "
+            f"The run's rows were given to its trainer in a notebook or a script, and are not "
+            f"those of {Path(recipe.profile.dataset).name}, which its profile names. Say what to "
+            "test it on, with --dataset or --task."
+        )
+
+
+def _rows_to_test(
+    recipe: Recipe, request: Request, split: str | None, trained: set[str]
+) -> tuple[list[Row], int]:
+    """Return the rows, and how many were left out because a model was trained on them."""
+    task = recipe.task
+    if request.include_trained or request.split == "train":
+        trained = set()
+    left_out = []
+
+    def is_kept(row: Row) -> bool:
+        left_out.append(not task.is_new(row, trained))
+        return not left_out[-1]
+
+    if not (rows := task.sample(split, request.limit, is_kept)):
+        raise CourseError(
+            "Every one of these rows was trained on, so none can serve as a test. Give other rows "
+            "with --dataset. To score them anyway, add --include-trained."
+        )
+    return rows, sum(left_out)
+
+
+def _check_for(recipe: Recipe, request: Request, rows: list[Row]) -> Check | None:
+    """Return the check that gives the accuracy, if these rows can have one."""
+    task, dataset = recipe.task, recipe.profile.dataset
+    if request.checker or task.check is not gives_answer:
+        return as_check(request.checker, task.check)
+    known = facts_about(recipe.profile)
+    has_no_right_answer = known is not None and known.task.check is None
+    if task.needs_answer and has_no_right_answer:
+        raise CourseError(
+            f"A reply in {dataset} has no single right answer, so there is no accuracy. "
             "Compare mean reward with --reward, or choose another --dataset."
         )
-    rows, check = task.sample(split, request.limit), task.check
-    task.groups_of(rows)
-    if needs_answers and "answer" not in rows[0]:
+    if task.needs_answer and "answer" not in rows[0]:
         raise CourseError(
-            f"{profile.dataset} has no 'answer' column that can be checked. "
+            f"{dataset} has no 'answer' column that can be checked. "
             "Add one, or compare mean reward with --reward or --reward-model."
         )
-    if check is gives_answer and ("answer" not in rows[0] or (known and not known.task.check)):
-        check = None
-    elif check is gives_answer and not request.has_checker:
-        require_golds(rows, profile.dataset)
+    if has_no_right_answer or "answer" not in rows[0]:
+        return None
+    require_golds(rows, dataset)
+    return gives_answer
 
-    # A reward that is only the check again would add nothing to the accuracy.
-    is_rewarded = bool(profile.reward_model) or list(task._listed_rewards) not in (
-        [CORRECTNESS],
-        [],
-    )
-    is_rewarded |= request.names_rewards or bool(request.reward_weights)
-    is_optional = (check is not None or request.has_checker) and not request.names_rewards
+
+def _with_rewards(exam: Exam, request: Request) -> Exam:
+    """Load the exam's rewards, unless they are only its check again."""
+    recipe = exam.recipe
+    is_asked_for = request.names_rewards or _needs_its_trainers_rewards(recipe, request)
+    adds_something = list(recipe.task.listed_rewards) not in ([CORRECTNESS], [])
+    if not (
+        is_asked_for or adds_something or request.reward_weights or recipe.profile.reward_model
+    ):
+        return exam
     try:
-        if is_rewarded and len(rows) < 2:
+        if len(exam.rows) < 2:
             raise CourseError("A mean reward has no interval on one row. Give two or more.")
-        if is_rewarded and not request.names_rewards:
-            _vouched_for(run, profile.model_copy(update={"task": None}), request)
-        if is_rewarded:
-            task = task._with_rewards_loaded()
-            task._require_scorable(rows, profile.dataset, judges=bool(profile.reward_model))
-        if is_rewarded and profile.reward_model:
-            find_model(profile.reward_model)
+        if not request.names_rewards:
+            recipe.require_trusted_rewards()
+        recipe = recipe.with_rewards_loaded(list(exam.rows))
+        if recipe.profile.reward_model:
+            find_model(recipe.profile.reward_model)
     except CourseError as error:
-        if not is_optional:
+        if is_asked_for or exam.check is None:
             raise
-        logger.warning("Only accuracy is reported, and not the run's rewards. %s", error)
-        is_rewarded = False
-    return Exam(profile, task, split, rows, check, is_rewarded)
+        warn(f"Only accuracy is reported, and not the run's rewards. {error}")
+        return exam
+    return replace(exam, recipe=recipe, is_rewarded=True)
 
 
-def count_trained_on(exam: Exam, model: ModelSource | None, who: str, trust: bool) -> int | None:
-    """How many of the rows are in the model's training data, with a warning. None if unknown."""
-    if model is None or model.trained_with is None or (trained := model.profile) is None:
-        return None
-    ours, theirs = facts_about(exam.profile), facts_about(trained)
-    if ours and theirs and ours is not theirs:
-        return 0  # they share nothing, so neither is downloaded to find that out
-    try:
-        if trained.task != exam.profile.task:
-            files = code.code_files(trained, rewards=False)
-            code.require_trusted(model.trained_with, files, trust_code=trust)
-        seen = set(map(question_key, training_rows(task_of(trained).load(trained.split))))
-    except CourseError as error:
-        reason = first_line(error).partition(". ")[0]
-        logger.warning("Cannot check these rows against the %s's training data: %s.", who, reason)
-        return None
-    if count := sum(question_key(row) in seen for row in exam.rows):
-        logger.warning(
-            "%d of these %d rows are in the data that the %s was trained on, so the score will "
-            "flatter it. Give other rows with --dataset, or train with --split train.",
-            *(count, len(exam.rows), who),
-        )
-    return count
+def set_exam(recipe: Recipe, request: Request, trained: set[str]) -> Exam:
+    """Choose the rows and the marking. Questions with the digests in `trained` are not asked."""
+    _require_its_own_data(recipe, request)
+    split = _split_to_test(recipe, request)
+    rows, left_out = _rows_to_test(recipe, request, split, trained)
+    recipe.task.groups_of(rows)  # refuses a missing column now, and not after the replies
+    if not request.gives("task"):
+        for file in recipe.edited_files():
+            warn(f"{file.name} has changed since training. It is used as it is now.")
+    exam = Exam(recipe, rows, _check_for(recipe, request, rows), split=split, left_out=left_out)
+    return _with_rewards(exam, request)
+
+
+def say_what_was_left_out(exam: Exam) -> None:
+    if exam.left_out:
+        notify(f"{exam.left_out} row(s) were trained on, so they are left out of the test.")

@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from course_utils._files import require_writable, whole_file
+from course_utils._files import require_free_file, whole_file
 from course_utils.errors import CourseError
-from course_utils.evaluation import wording
+from course_utils.evaluation import summary_text
 from course_utils.evaluation.results import Evaluation
 from course_utils.evaluation.scores import Answer, Scores
 
@@ -27,11 +27,9 @@ _BY_MARKS = {
 
 
 def require_report_path(path: Path, overwrite: bool) -> None:
-    require_writable(path.parent)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise CourseError(f"The report cannot be {path}. Give a file name that ends in .html.")
-    if path.exists() and not overwrite:
-        raise CourseError(f"{path} already exists. Choose another name, or add --overwrite.")
+    require_free_file(path, overwrite=overwrite, called="name")
 
 
 def _outcomes(result: Evaluation) -> list[str]:
@@ -99,9 +97,9 @@ def write_report(result: Evaluation, path: str | Path, *, overwrite: bool = Fals
         path,
         overwrite,
         result=result,
-        conditions=wording.conditions(summary),
-        table=wording.score_table(summary),
-        findings=wording.findings(summary),
+        conditions=summary_text.conditions(summary),
+        table=summary_text.score_table(summary),
+        findings=summary_text.findings(summary),
         figures=_figures(result),
         outcomes={name: counts[name] for name in _outcomes(result)},
         rows=rows,

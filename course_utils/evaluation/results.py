@@ -36,6 +36,7 @@ class Evaluation:
     metrics: list[dict[str, Any]] = field(default_factory=list, repr=False)  # the training log
     has_golds: bool = True
     train_overlap: int | None = None  # rows that were trained on, or None if that is not known
+    left_out: int = 0  # rows that were not asked, because either model was trained on them
     shots: int = 0
     few_shot: Scores | None = None
     temperature: float | None = None
@@ -88,6 +89,8 @@ class Evaluation:
             "train_overlap": self.train_overlap,
             **self._summary_of(self.model, self.sampled, self.text_losses),
         }
+        if self.left_out:
+            summary["left_out"] = self.left_out
         if self.earlier_stage:
             summary["earlier_stage"] = self.earlier_stage
         if self.sampled:

@@ -1,12 +1,12 @@
 """Taking a model or a recipe away, to use without the course. See docs/export.md."""
 
+from course_utils.export.archive import pack
 from course_utils.export.card import write_model_card
-from course_utils.export.gguf_files.job import gguf
-from course_utils.export.merging import merge
-from course_utils.export.packing import pack
-from course_utils.export.publishing import Publication, publish
+from course_utils.export.gguf_file import gguf
+from course_utils.export.hub import Publication, publish
+from course_utils.export.merged_model import merge
 from course_utils.export.record import Drift, Export, read_export
-from course_utils.export.scripts.job import Script, script
+from course_utils.export.script_folder import Script, script
 
 __all__ = [
     "Drift",

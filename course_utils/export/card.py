@@ -1,6 +1,5 @@
 """A merged model's README.md, filled from the records of its run, its merge and its evaluation."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -10,12 +9,12 @@ from typing import Any
 
 from course_utils._files import whole_file
 from course_utils.errors import CourseError
-from course_utils.evaluation import Evaluation, wording
-from course_utils.evaluation.saving import read_record
+from course_utils.evaluation import Evaluation, summary_text
+from course_utils.evaluation.folder import read_evaluation
 from course_utils.export.record import Export, read_export
 from course_utils.models.sources import ModelSource, find_model, model_fingerprint
-from course_utils.profiles import Profile
-from course_utils.runs.folder import WARM_START
+from course_utils.runs.folder import WARM_START, read_record
+from course_utils.tasks.recipe import Recipe
 from course_utils.tasks.registry import facts_about
 
 _START, _END = "<!-- results: written by `grpo-course card` -->", "<!-- end of results -->"
@@ -74,9 +73,8 @@ def _metadata(export: Export, source: ModelSource) -> str:
     return f"---\n{data.to_yaml()}\n---"
 
 
-def _usage(profile: Profile | None) -> str:
-    system_prompt = profile and profile.system_prompt
-    options = profile and profile.grpo.get("chat_template_kwargs")
+def _usage(recipe: Recipe) -> str:
+    system_prompt, options = recipe.task.system_prompt, recipe.template_options
     as_trained = f", tokenizer_encode_kwargs={options!r}" if options else ""
     system = [{"role": "system", "content": system_prompt}] if system_prompt else []
     return (
@@ -91,24 +89,26 @@ def _usage(profile: Profile | None) -> str:
 def _training(source: ModelSource) -> str:
     if source.trained_with is None or (profile := source.profile) is None:
         return "The adapter came with no record of its training."
-    record = json.loads(source.trained_with.read_text(encoding="utf-8"))
-    config, metrics = record.get("grpo_config", {}), source.training_log()
+    record = read_record(source.trained_with)
+    config, metrics = record["grpo_config"], source.training_log()
     lora = f"LoRA, rank {profile.lora_rank}, alpha {profile.lora_alpha}"
+    if profile.load_in_4bit:
+        lora += ", on NF4"
     logged = (
         [name.split("/")[1] for name in metrics[0] if re.fullmatch("rewards/.+/mean", name)]
         if metrics
         else []
     )
-    named = [wording.short_name(n) for n in (*profile.rewards, profile.reward_model) if n]
+    named = [summary_text.short_name(n) for n in (*profile.rewards, profile.reward_model) if n]
     rows = {
-        "Task": wording.short_name(profile.task or ""),
-        "Data": wording.short_name(profile.dataset) if profile.dataset != profile.task else "",
-        "Rewards": ", ".join(logged or named) if record.get("method") != WARM_START else "",
+        "Task": summary_text.short_name(profile.task or ""),
+        "Data": summary_text.short_name(profile.dataset) if profile.dataset != profile.task else "",
+        "Rewards": ", ".join(logged or named) if record["method"] != WARM_START else "",
         "Started from": "; then ".join(
             f"{method} on {stage['data']}" + (f", {stage['steps']} steps" if stage["steps"] else "")
-            for method, stage in zip(_methods(source), record.get("lineage", []), strict=False)
+            for method, stage in zip(_methods(source), record["lineage"], strict=False)
         ),
-        "Weights trained": lora + ", on NF4" * profile.load_in_4bit if profile.lora_rank else "all",
+        "Weights trained": lora if profile.lora_rank else "all",
         "Precision": profile.precision,
         **{name: config[name] for name in _TRL_SETTINGS if name in config},
     }
@@ -136,7 +136,7 @@ def _results(
     if isinstance(evaluation, Evaluation):
         summary, measured = evaluation.to_dict(), evaluation.model_fingerprint
         baseline = evaluation.baseline_name
-    elif "summary" in (record := read_record(Path(evaluation).expanduser())):
+    elif "summary" in (record := read_evaluation(Path(evaluation).expanduser())):
         summary, measured, baseline = (
             record[k] for k in ("summary", "model_fingerprint", "baseline")
         )
@@ -149,9 +149,9 @@ def _results(
     if measured not in subjects:
         raise CourseError("That evaluation is of another model. Evaluate this one, and give that.")
     against = f", against {baseline}" if baseline else ""
-    header, *rows = wording.score_table(summary)
-    setting = _text(". ".join([subjects[measured] + against, *wording.conditions(summary)]))
-    findings = "\n".join(f"- {_text(line)}." for line in wording.findings(summary))
+    header, *rows = summary_text.score_table(summary)
+    setting = _text(". ".join([subjects[measured] + against, *summary_text.conditions(summary)]))
+    findings = "\n".join(f"- {_text(line)}." for line in summary_text.findings(summary))
     return f"{setting}.\n\n{_table(header, rows)}\n\n{findings}".strip()
 
 
@@ -162,7 +162,7 @@ def _whole_card(source: ModelSource, export: Export, results: str) -> str:
         _metadata(export, source),
         f"# {base}, {f'trained with {methods}' if profile else 'with a merged adapter'}",
         "## Use",
-        _usage(profile),
+        _usage(source.prompting),
         "## Results",
         results,
         "## Training",

@@ -10,7 +10,7 @@ from typing import Any
 
 from course_utils.errors import CourseError
 from course_utils.export.record import EXPORT
-from course_utils.runs.folder import FINAL_MODEL, METRICS, RECORD, TRAINED_WITH
+from course_utils.runs.folder import FINAL_MODEL, METRICS, QUESTIONS, RECORD, TRAINED_WITH
 
 File = Path | bytes  # a file to copy as it is, or what to write in its place
 
@@ -143,7 +143,7 @@ def model_contents(model: str | Path, *, follow_links: bool = False) -> Contents
             paths |= {f"{name}/{each.name}": each for each in templates}
         elif is_known and path.is_file() and (follow_links or not path.is_symlink()):
             paths[name] = path
-        else:
+        elif name != QUESTIONS:  # it stays here, since it could confirm a guess at private data
             left_out.append(name)
     if not any(map(_WEIGHTS.fullmatch, paths)):
         raise CourseError(

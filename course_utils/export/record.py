@@ -1,11 +1,9 @@
 """`export.json` (format 1): how a model was merged, and how far it is from the live adapter."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from course_utils._files import write_json
-from course_utils.errors import CourseError
+from course_utils._files import read_versioned, write_json
 
 FORMAT_VERSION = 1
 EXPORT = "export.json"
@@ -54,13 +52,8 @@ def write_export(folder: Path, export: Export) -> None:
 def read_export(folder: str | Path) -> Export:
     """What `merge` recorded in a merged model's folder. It prints as a short summary."""
     path = Path(folder).expanduser() / EXPORT
-    try:
-        record = json.loads(path.read_text(encoding="utf-8"))
-        if record.pop("format_version") <= FORMAT_VERSION:
-            drifts = {n: record[n] and Drift(**record[n]) for n in ("drift", "adapter_effect")}
-            return Export(**record | drifts)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise CourseError(
-            f"{path} is missing or damaged. Give a folder that `grpo-course merge` wrote."
-        ) from None
-    raise CourseError(f"{path} was written by a newer release of the course. Upgrade to it.")
+    names = [field.name for field in fields(Export)]
+    record = read_versioned(path, FORMAT_VERSION, names, "merge")
+    for name in ("drift", "adapter_effect"):
+        record[name] = record[name] and Drift(**record[name])
+    return Export(**{name: record[name] for name in names})

@@ -10,13 +10,16 @@ import torch
 from transformers import GenerationConfig
 
 from course_utils.data import chat_prompt
-from course_utils.export.older_readers import add_old_layout
+from course_utils.export.model_files import (
+    add_old_layout,
+    copy_sentencepiece_model,
+    trained_tokenizer,
+)
 from course_utils.export.record import Drift
-from course_utils.export.tokenizer import copy_sentencepiece_model, trained_tokenizer
-from course_utils.models import loading
+from course_utils.models import loader
 from course_utils.models.sources import ModelSource
-from course_utils.profiles import Profile
 from course_utils.profiles.hardware import resolve_device
+from course_utils.tasks.recipe import Recipe
 
 _PROBES = (
     ("Mia has 6 shells and finds 8 more. How many has she now?", "6 + 8 = 14"),
@@ -29,17 +32,14 @@ _PROBES = (
 
 
 @torch.no_grad()
-def probe_logits(model: Any, tokenizer: Any, profile: Profile | None) -> torch.Tensor:
-    """[token, vocabulary] in fp32: the prediction before each reply token, and after the last."""
+def probe_logits(model: Any, tokenizer: Any, recipe: Recipe) -> torch.Tensor:
+    """Return the prediction before each token of a few replies, as [token, vocabulary] in fp32."""
     model.eval()
-    system_prompt = (profile and profile.system_prompt) or ""
-    options = (profile and profile.grpo.get("chat_template_kwargs")) or {}
+    how = {"add_generation_prompt": True, **recipe.template_options}
     logits = []
     for question, reply in _PROBES:
-        chat = chat_prompt(question, system_prompt)
-        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, **options)[
-            "input_ids"
-        ]
+        chat = chat_prompt(question, recipe.task.system_prompt)
+        prompt = tokenizer.apply_chat_template(chat, **how)["input_ids"]
         ids = [*prompt, *tokenizer.encode(reply, add_special_tokens=False)]
         output = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False)
         logits.append(output.logits[0, len(prompt) - 1 :].float().cpu())
@@ -56,7 +56,7 @@ def drift_between(live: torch.Tensor, other: torch.Tensor) -> Drift:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MergePlan:
     source: ModelSource
     route: str | None
     precision: str | None  # to save in; None leaves a full fine-tune as it is
@@ -75,46 +75,46 @@ def _device_for_4bit() -> str:
     return "cuda" if resolve_device("auto") == "cuda" else "cpu"
 
 
-def _load(weights: str, plan: Plan, *, in_4bit: bool) -> Any:
+def _load(weights: str, plan: MergePlan, *, in_4bit: bool) -> Any:
     if not in_4bit:
-        return loading.load_base(weights, "fp32", "cpu")  # round once, after the sum
-    return loading.load_base(weights, plan.trained_in, _device_for_4bit(), in_4bit=True)
+        return loader.load_base(weights, "fp32", "cpu")  # round once, after the sum
+    return loader.load_base(weights, plan.trained_in, _device_for_4bit(), in_4bit=True)
 
 
-def _merged(plan: Plan, adapter: Path, tokenizer: Any) -> tuple[Any, torch.Tensor, Drift]:
-    """The merged model, the live adapter's logits, and how much the adapter changes them."""
-    weights = plan.source.weights
-    live = loading.with_adapter(_load(weights, plan, in_4bit=plan.trained_in_4bit), adapter)
-    logits = probe_logits(live, tokenizer, plan.source.profile)
-    with live.disable_adapter():
-        effect = drift_between(logits, probe_logits(live, tokenizer, plan.source.profile))
-    if plan.route != ("4bit" if plan.trained_in_4bit else "original"):
-        del live
-        base = _load(weights, plan, in_4bit=plan.route != "original")
-        if plan.route == "dequantised":
-            base = base.dequantize().cpu().float()
-        live = loading.with_adapter(base, adapter)
+def _with_adapter_added(plan: MergePlan, adapter: Path) -> Any:
+    """Load the weights of the plan's route, and add the adapter into them."""
+    base = _load(plan.source.weights, plan, in_4bit=plan.route != "original")
+    if plan.route != "4bit" and getattr(base, "is_quantized", False):
+        base = base.dequantize().cpu().float()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Merge lora module to 4-bit")  # the drift says how much
-        return live.merge_and_unload(), logits, effect
+        return loader.with_adapter(base, adapter).merge_and_unload()
+
+
+def _live_predictions(plan: MergePlan, adapter: Path, tokenizer: Any) -> tuple[torch.Tensor, Drift]:
+    """Return the unmerged adapter's logits, and how much the adapter changes them."""
+    base = _load(plan.source.weights, plan, in_4bit=plan.trained_in_4bit)
+    live, recipe = loader.with_adapter(base, adapter), plan.source.prompting
+    logits = probe_logits(live, tokenizer, recipe)
+    with live.disable_adapter():
+        return logits, drift_between(logits, probe_logits(live, tokenizer, recipe))
 
 
 def whole_model(source: ModelSource) -> Any:
-    """In memory, as plain floats: the model that `merge` would save in fp32."""
+    """Return the model that `merge` would save in fp32, in memory and as plain floats."""
     profile = source.profile
     in_4bit = bool(source.adapter and profile and profile.load_in_4bit)
-    plan = Plan(source, None, None, profile.precision if profile else "fp32", in_4bit)
-    model = _load(source.weights, plan, in_4bit=in_4bit)
-    if getattr(model, "is_quantized", False):
-        model = model.dequantize().cpu().float()
+    route = "dequantised" if in_4bit else "original"
+    plan = MergePlan(source, route, None, profile.precision if profile else "fp32", in_4bit)
     if source.adapter:
-        model = loading.with_adapter(model, source.adapter).merge_and_unload()
-    return model
+        return _with_adapter_added(plan, source.adapter)
+    model = _load(source.weights, plan, in_4bit=False)
+    return model.dequantize().cpu().float() if getattr(model, "is_quantized", False) else model
 
 
 def _save(model: Any, tokenizer: Any, folder: Path) -> None:
     # TRL adds the chat template's end token in memory only, and training turns the cache off.
-    ends, own = loading.end_token_ids(model, tokenizer), model.generation_config
+    ends, own = loader.end_token_ids(model, tokenizer), model.generation_config
     # The base model's sampling and penalties go, so that the export decodes as it was evaluated.
     model.generation_config = GenerationConfig(
         bos_token_id=own.bos_token_id,
@@ -131,15 +131,16 @@ def _save(model: Any, tokenizer: Any, folder: Path) -> None:
     add_old_layout(folder, tokenizer.chat_template)
 
 
-def _write(plan: Plan, folder: Path) -> tuple[torch.Tensor, Drift | None]:
+def _write(plan: MergePlan, folder: Path) -> tuple[torch.Tensor, Drift | None]:
     source, tokenizer = plan.source, trained_tokenizer(plan.source)
     if source.adapter is None:
-        model = loading.load_base(source.weights, "auto", "cpu")
-        logits, effect = probe_logits(model, tokenizer, plan.source.profile), None
+        model = loader.load_base(source.weights, "auto", "cpu")
+        logits, effect = probe_logits(model, tokenizer, plan.source.prompting), None
     else:
-        model, logits, effect = _merged(plan, source.adapter, tokenizer)
-    if plan.precision in loading.DTYPES:
-        model = model.to(loading.DTYPES[plan.precision])
+        logits, effect = _live_predictions(plan, source.adapter, tokenizer)
+        model = _with_adapter_added(plan, source.adapter)
+    if plan.precision in loader.DTYPES:
+        model = model.to(loader.DTYPES[plan.precision])
     elif plan.precision == "nf4" and plan.route != "4bit":
         # Transformers quantises only while it loads.
         model.save_pretrained(unquantised := folder / "unquantised")
@@ -150,14 +151,14 @@ def _write(plan: Plan, folder: Path) -> tuple[torch.Tensor, Drift | None]:
     return logits, effect
 
 
-def save_and_check(plan: Plan, folder: Path) -> Saved:
+def save_and_check(plan: MergePlan, folder: Path) -> Saved:
     """Write the model, then load it and its tokenizer from the disk, as a user will."""
     live_logits, effect = _write(plan, folder)
     shutil.rmtree(folder / "unquantised", ignore_errors=True)
     device = _device_for_4bit() if plan.precision == "nf4" else "cpu"
-    saved = loading.load_base(str(folder), "auto", device)
-    tokenizer = loading.load_tokenizer(ModelSource(str(folder)))
-    drift = drift_between(live_logits, probe_logits(saved, tokenizer, plan.source.profile))
-    names = {dtype: name for name, dtype in loading.DTYPES.items()}
+    saved = loader.load_base(str(folder), "auto", device)
+    tokenizer = loader.load_tokenizer(ModelSource(str(folder)))
+    drift = drift_between(live_logits, probe_logits(saved, tokenizer, plan.source.prompting))
+    names = {dtype: name for name, dtype in loader.DTYPES.items()}
     is_quantised = getattr(saved, "is_loaded_in_4bit", False)
     return Saved("nf4" if is_quantised else names[saved.dtype], drift, effect)

@@ -10,13 +10,13 @@ from course_utils.lessons.experiments import (
     train_quietly,
     trained_model,
 )
-from course_utils.lessons.measuring import measure_memory
 from course_utils.lessons.notebooks import NotebookResult, copy_notebooks, run_notebooks
+from course_utils.lessons.peak_memory import measure_memory
 from course_utils.lessons.records import recorded, recorded_answers, recorded_log, recorded_scores
 from course_utils.lessons.setup import expect, setup_report, start_lesson
 
 if TYPE_CHECKING:
-    from course_utils.lessons.colab.building import build_colab
+    from course_utils.lessons.colab import build_colab
 
 __all__ = [
     "NotebookResult",

@@ -12,8 +12,8 @@ from course_utils.models.sources import REFERENCE_ADAPTER, find_model
 from course_utils.profiles import Profile, load_profile
 from course_utils.runs import Run, new_run_folder, read_run
 from course_utils.runs.folder import RECORD, TRAINED_WITH, runs_root
-from course_utils.training.job import prepare
-from course_utils.training.starting import Destination, resolve_settings
+from course_utils.training.run_start import Destination, recipe_to_train
+from course_utils.training.stages import prepare
 
 
 def side_profile(steps: int, cap: int | None = None) -> Profile:
@@ -31,7 +31,7 @@ def train_quietly(trainer: Any, profile: Profile, label: str = "Training") -> Ru
 
     is_long = profile.model_name != "tiny" and not 0 < trainer.args.max_steps <= 5
     folder = Path(trainer.args.output_dir)
-    if not (is_long or hasattr(trainer, "recorded_run")) and (folder / RECORD).exists():
+    if not (is_long or hasattr(trainer, "run_keeper")) and (folder / RECORD).exists():
         trainer.args.output_dir = str(unused_path(folder))
     run = record_run(trainer, profile, resume="auto" if is_long else False)
     train_behind_a_bar(trainer, label, trainer.args.max_steps)
@@ -53,7 +53,7 @@ def train_adapter(profile: Profile, name: str) -> Run:
         "split": profile.split or "train",
         "trainer": "stock" if profile.load_in_4bit else None,
     }
-    trainer, run = prepare(*resolve_settings(profile, where, **settings), where)
+    trainer, run = prepare(recipe_to_train(profile, where, **settings), where)
     from course_utils.training.live_curve import train_behind_a_bar
 
     train_behind_a_bar(trainer, "Training", trainer.args.max_steps)

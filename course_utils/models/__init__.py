@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from course_utils._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from course_utils.models.judging import load_reward_model
     from course_utils.models.libraries import quiet_libraries
-    from course_utils.models.loading import end_token_ids, load_policy
+    from course_utils.models.loader import end_token_ids, load_policy
+    from course_utils.models.reward_model import load_reward_model
     from course_utils.models.tiny import teacher_reply
-    from course_utils.models.tool_template import allow_tool_calls
+    from course_utils.models.tool_chat import allow_tool_calls
 
 __all__ = [
     "allow_tool_calls",

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from course_utils.errors import CourseError, did_you_mean, first_line
-from course_utils.reading.decoding import read_text
+from course_utils.reading.text_files import read_text
 from course_utils.rewards.completions import tags_in_use
 
 _PLAIN = r"""

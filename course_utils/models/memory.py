@@ -11,7 +11,7 @@ from course_utils.errors import CourseError
 from course_utils.models.fast import decoder
 from course_utils.models.fast.coverage import why_architecture_is_not_covered
 from course_utils.models.fast.packing import MOST_NODES
-from course_utils.models.loading import reporting_failure
+from course_utils.models.loader import reporting_failure
 from course_utils.models.sources import find_model
 from course_utils.profiles import Profile
 

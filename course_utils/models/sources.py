@@ -1,17 +1,19 @@
 """What a model's name refers to, worked out and checked before any weights are loaded."""
 
+import hashlib
 import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from course_utils._files import cache_folder, digest, read_json_lines
 from course_utils.errors import CourseError, first_line
 from course_utils.models.chat_templates import template_text
-from course_utils.models.fingerprints import folder_digests, weights_digest
 from course_utils.profiles import Profile
+from course_utils.reading.sources import training_rows
 from course_utils.runs.folder import (
     EARLIER_MODEL,
     FINAL_MODEL,
@@ -19,10 +21,45 @@ from course_utils.runs.folder import (
     RECORD,
     SHIPPED,
     TRAINED_WITH,
+    read_questions,
     read_record,
     read_settings,
     run_folder_of,
 )
+from course_utils.tasks.recipe import Recipe
+
+_WEIGHT_FILES = ("*.safetensors", "*model*.bin")
+_MODEL_FILES = (*_WEIGHT_FILES, "*config.json", "tokenizer*", "*.jinja")
+_PIECES, _PIECE_SIZE = 1024, 2**16
+
+
+@lru_cache(maxsize=256)
+def _file_digest(path: Path, size: int, _changed: tuple[int, int]) -> str:
+    """Digest a whole file up to 64 MB, and beyond that 64 MB spread evenly through it."""
+    hashed = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in range(0, size, max(_PIECE_SIZE, size // _PIECES)):
+            file.seek(start)
+            hashed.update(file.read(_PIECE_SIZE))
+    return hashed.hexdigest()
+
+
+def folder_digests(folder: Path, patterns: tuple[str, ...] = _MODEL_FILES) -> dict[str, str]:
+    """The digest of each file of the model in a folder, by the file's name."""
+    files = {path.absolute() for pattern in patterns for path in folder.glob(pattern)}
+    digests = {}
+    for path in filter(Path.is_file, files):
+        facts = path.stat()
+        digests[path.name] = _file_digest(
+            path, facts.st_size, (facts.st_mtime_ns, facts.st_ctime_ns)
+        )
+    return digests
+
+
+def weights_digest(folder: str | Path) -> str:
+    """One digest of the weights in a folder, whatever becomes of its tokenizer or its card."""
+    return digest(folder_digests(Path(folder), _WEIGHT_FILES))
+
 
 REFERENCE_ADAPTER = SHIPPED["reference"]
 # A changed recipe or changed wordings need a new name: stored adapters point at the old one.
@@ -59,15 +96,33 @@ class ModelSource:
         return read_settings(self.trained_with) if self.trained_with else None
 
     @property
+    def prompting(self) -> Recipe:
+        """How its run prompted it. Finding that out runs none of the run's code."""
+        return Recipe.of_prompt_only(self.trained_with)
+
+    def trained_questions(self, trust_code: bool = False) -> set[str]:
+        """Return the digest of each question that it was trained on, in any stage.
+
+        A run that has no list of them, such as a downloaded one, has its data read again.
+        """
+        if self.trained_with is None:
+            return set()
+        if (listed := read_questions(self.trained_with)) is not None:
+            return listed
+        recipe = Recipe.of_run(self.trained_with, trust_code=trust_code)
+        rows = training_rows(recipe.task.load(recipe.profile.split))
+        return recipe.task.question_digests(rows)
+
+    @property
     def step(self) -> int | None:
-        """Of its run, if that may have gone on after these weights were saved."""
+        """The step of its run, if that may have gone on after these weights were saved."""
         name = Path(self.adapter or self.weights).name
         if named := re.fullmatch(r"(?:checkpoint|final_model-at)-(\d+)(?:-\d+)?", name):
             return int(named[1])
         return read_record(self.trained_with).get("step") if self.trained_with else None
 
     def digests(self) -> dict[str, str]:
-        """Of its local `weights` and its `adapter`, which another run may change or replace."""
+        """Digest its local `weights` and its `adapter`, which another run may change or replace."""
         folders = {"weights": Path(self.weights), "adapter": self.adapter}
         return {
             part: weights_digest(folder)
@@ -81,11 +136,11 @@ class ModelSource:
             return []
         record, log = read_record(self.trained_with), self.training_log()
         stage = {
-            "method": record.get("method", "grpo"),
+            "method": record["method"],
             "data": Path(record["settings"]["dataset"]).name,
             "steps": log[-1]["step"] if log and self.step is None else self.step,
         }
-        return [*record.get("lineage", []), stage]
+        return [*record["lineage"], stage]
 
     def training_log(self) -> list[dict[str, Any]]:
         """The metrics of the steps that made it, if they are still beside it."""
@@ -155,7 +210,7 @@ def _base_of(adapter: Path, record: Path | None) -> str:
     weights = find_model(
         "tiny" if base.name == _TINY_FOLDER and not base.exists() else name
     ).weights
-    pinned = read_record(record).get("started_from", {}).get("weights") if record else None
+    pinned = read_record(record)["started_from"].get("weights") if record else None
     return _as_it_was(weights, pinned, adapter) if pinned else weights
 
 
@@ -212,7 +267,7 @@ def find_model(name: str | Path) -> ModelSource:
 
 def starting_model(profile: Profile) -> ModelSource:
     """What a run of this profile begins from, with the chat template that it will use."""
-    source = find_model(profile.start_from or profile.model_name)
+    source = find_model(profile.starting_point)
     earlier = source.profile
     if earlier and earlier.chat_template == profile.chat_template:
         return source  # its own tokenizer was saved with that template
@@ -220,7 +275,7 @@ def starting_model(profile: Profile) -> ModelSource:
 
 
 def model_fingerprint(source: ModelSource) -> str:
-    """By content, so that a model keeps it when it is copied or moved."""
+    """Digest a model by its content, so that it keeps the digest when it is copied or moved."""
     weights: Any
     if Path(source.weights).is_dir():
         weights = folder_digests(Path(source.weights))

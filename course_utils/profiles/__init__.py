@@ -1,8 +1,7 @@
 """Profiles: a model, its data and a recipe, chosen to suit the hardware."""
 
 from course_utils.profiles.hardware import Hardware, detect_hardware
-from course_utils.profiles.loading import PROFILE_NAMES, load_profile
-from course_utils.profiles.settings import OLD_OPTIONS, Profile
+from course_utils.profiles.profile import OLD_OPTIONS, PROFILE_NAMES, Profile, load_profile
 
 __all__ = [
     "OLD_OPTIONS",

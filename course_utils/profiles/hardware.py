@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from course_utils.errors import CourseError
-from course_utils.profiles.settings import Precision, Profile
+from course_utils.profiles.profile import Precision, Profile
 
 _LEAST_GPU_GB = 6  # the hungriest lesson peaks at 4.5 GB on a CPU
 _MOST_PARAMETERS_IN_FP32 = 600e6

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
 from typing import Any
 
+from course_utils._console import warn_once
 from course_utils.errors import CourseError
 from course_utils.reading.names import answer_name_among
-from course_utils.reading.records import ReadOptions, Records, as_text, warn_once
+from course_utils.reading.records import ReadOptions, Records, as_text
 from course_utils.reading.shapes import OPTION_LISTS, as_chat, option_texts
 
 Placed = Sequence[tuple[str, dict[str, Any]]]

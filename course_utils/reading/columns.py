@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from course_utils._console import warn_once
 from course_utils.errors import CourseError
 from course_utils.reading.answers import Placed, as_letters, gold_answers
 from course_utils.reading.names import TRL_ARGUMENTS, choose_columns, listed, wanted_names
@@ -17,7 +18,6 @@ from course_utils.reading.records import (
     column_name,
     require_within_limits,
     tidied,
-    warn_once,
 )
 from course_utils.reading.shapes import (
     BEFORE_QUESTION,
@@ -31,9 +31,10 @@ from course_utils.reading.tool_calls import TOOLS, Message, offer_tools
 
 _NOT_FOR_THE_MODEL = re.compile(
     "answer|solution|working|reason|rationale|explan|output|response|completion|reference|summary"
-    "|note|comment|source|chosen|rejected|test|rubric|target|equation|formula|program|sql|query|code|step"
-    "|proof|deriv|label|gold|expected|^tools$|^accepted$"
+    "|note|comment|source|chosen|rejected|test|rubric|target|label|gold|expected|^tools$|^accepted$"
 )
+# Such a column may be part of the question, or may give its answer away.
+_MAY_BE_A_SOLUTION = re.compile("equation|formula|program|sql|query|code|step|proof|deriv")
 _PARTS_OF_A_QUESTION = ("input", *BEFORE_QUESTION, *OPTION_LISTS)
 _BLANK_OPTION = re.compile(r"\n[A-J]\) (?=\n|$)")
 
@@ -80,7 +81,13 @@ def _warn_of_unused_text(kept: Placed, unused: Collection[str], prompt: str, sou
         cells = [record.get(name) for _, record in kept[:50]]
         wordy = sum(isinstance(cell, str) and len(cell.split()) > 3 for cell in cells)
         is_known_part = name in _PARTS_OF_A_QUESTION and any(cells)
-        if is_known_part or (wordy > len(cells) / 2 and not _NOT_FOR_THE_MODEL.search(name)):
+        is_unused_text = wordy > len(cells) / 2 and not _NOT_FOR_THE_MODEL.search(name)
+        if is_unused_text and _MAY_BE_A_SOLUTION.search(name):
+            warn_once(
+                f"The model will not see the column '{name}' of {source}. That is right if it "
+                "solves the question. If it is part of the question, see docs/data.md."
+            )
+        elif is_known_part or is_unused_text:
             warn_once(
                 f"The model will not see the column '{name}' of {source}. If it is part of the "
                 "question, and gives no answer away, "
@@ -221,4 +228,6 @@ def chat_prompt(question: str, system_prompt: str = "") -> list[dict[str, str]]:
 
 def question_key(row: Row) -> str:
     """The question, whatever its case, spacing, system prompt and examples."""
-    return " ".join(row["prompt"][-1]["content"].casefold().split())
+    prompt = row["prompt"]
+    question = prompt if isinstance(prompt, str) else str(prompt[-1]["content"])
+    return " ".join(question.casefold().split())

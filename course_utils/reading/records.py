@@ -1,6 +1,5 @@
 """What the readers share: their options, their limits, and the shape of what they yield."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,8 +9,6 @@ from typing import Any
 from unicodedata import normalize
 
 from course_utils.errors import CourseError
-
-logger = logging.getLogger(__name__)
 
 MOST_BYTES = 500_000_000
 MOST_ROWS = 5_000_000
@@ -96,12 +93,6 @@ def tidied(value: Any) -> Any:
     if isinstance(value, list):
         return [tidied(each) for each in value]
     return {key: tidied(each) for key, each in value.items()} if isinstance(value, dict) else value
-
-
-@lru_cache(maxsize=256)
-def warn_once(message: str) -> None:
-    """A file is read several times in one command."""
-    logger.warning("%s", message)
 
 
 def first_answer(row: Row) -> str:

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+from course_utils._console import warn_once
 from course_utils.errors import CourseError, did_you_mean, first_line
 from course_utils.reading.columns import make_rows, question_key
-from course_utils.reading.decoding import read_text
 from course_utils.reading.json_files import json_records, listed_records
-from course_utils.reading.limits import memory_advice, require_room
 from course_utils.reading.records import (
     ReadOptions,
     Records,
@@ -24,9 +23,9 @@ from course_utils.reading.records import (
     as_text,
     column_name,
     require_within_limits,
-    warn_once,
 )
 from course_utils.reading.tables import best_separator, delimited_records
+from course_utils.reading.text_files import memory_advice, read_text, require_room
 from course_utils.reading.workbooks import workbook_records
 
 _JSON, _WORKBOOK = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm")

@@ -9,6 +9,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from course_utils._console import warn_once
 from course_utils.errors import CourseError
 from course_utils.reading.answers import with_decimal_points
 from course_utils.reading.records import (
@@ -16,7 +17,6 @@ from course_utils.reading.records import (
     Records,
     as_text,
     require_within_limits,
-    warn_once,
 )
 from course_utils.reading.tables import Grid, grid_records, header_likeness
 

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from course_utils._lazy import lazy_names
-from course_utils.rewards.calling import finished_only
-from course_utils.rewards.checking import Verdict, check_answer, is_correct
+from course_utils.rewards.checker import Verdict, check_answer, is_correct
 from course_utils.rewards.completions import (
     Reply,
     Tags,
@@ -30,11 +29,11 @@ from course_utils.rewards.library import (
 )
 from course_utils.rewards.programs import make_python_check, passes_tests
 from course_utils.rewards.queries import make_sql_check, run_query
-from course_utils.rewards.rubric import Rubric
+from course_utils.rewards.rubric import Rubric, finished_only
 
 if TYPE_CHECKING:  # the audit needs tasks, which need rewards
-    from course_utils.auditing.job import audit
-    from course_utils.auditing.report import AuditReport
+    from course_utils.audit.report import AuditReport
+    from course_utils.audit.trials import audit
 
 __all__ = [
     "AuditReport",

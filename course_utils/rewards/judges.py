@@ -13,10 +13,9 @@ from itertools import permutations
 from statistics import fmean
 from typing import Any
 
+from course_utils._console import warn_once
 from course_utils._files import cache_folder, digest, write_json
-from course_utils.errors import CourseError, require_positive
-from course_utils.reading.records import warn_once
-from course_utils.rewards.calling import Reward, RewardError, Score
+from course_utils.errors import CourseError, first_line, require_positive
 from course_utils.rewards.completions import (
     Completion,
     code_in,
@@ -24,7 +23,94 @@ from course_utils.rewards.completions import (
     json_object,
     without_thinking,
 )
-from course_utils.rewards.judge_server import JudgeServer, NoVerdict
+from course_utils.rewards.rubric import Reward, RewardError, Score
+
+_OUR_DEFAULTS = ("temperature", "response_format")
+
+
+class NoVerdict(Exception):
+    """One call gave nothing to score. The message says why, in the server's words if it had any."""
+
+
+class JudgeServer:
+    """A server that speaks OpenAI's chat protocol. Its client tries a failed call again."""
+
+    def __init__(self, client: Any, request: dict[str, Any], chosen: set[str]) -> None:
+        """`chosen` names the parts of the `request` that the user gave, which are never dropped."""
+        self.client, self.request, self.chosen = client, dict(request), chosen
+        # Ollama reads only the older name, and a server that wants the newer one says so.
+        if "max_completion_tokens" in request and "max_tokens" not in request:
+            self.request["max_tokens"] = self.request.pop("max_completion_tokens")
+
+    def identity(self) -> list[Any]:
+        """What is being served. llama.cpp answers to any name, with whichever model it loaded."""
+        import openai
+
+        try:
+            listing = self.client.with_options(max_retries=0).models.list().data
+            models = {each.id: getattr(each, "meta", None) for each in listing}
+        except (openai.APIError, AttributeError, TypeError, ValueError):
+            models = {}  # not every server lists its models
+        name = self.request["model"]
+        return [str(self.client.base_url), {name: models[name]} if name in models else models]
+
+    def _adapted(self, request: dict[str, Any], complaint: str) -> dict[str, Any] | None:
+        """The request without what the server complained of, if it can do without that."""
+        if "max_completion_tokens" in complaint and "max_tokens" in request:
+            renamed = {"max_tokens": "max_completion_tokens"}
+            return {renamed.get(name, name): value for name, value in request.items()}
+        complaint = complaint.replace("json_schema", "response_format")
+        for name in _OUR_DEFAULTS:
+            if name in complaint and name in request and name not in self.chosen:
+                return {other: value for other, value in request.items() if other != name}
+        return None
+
+    def _reason(self, error: Any) -> str:
+        body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        said = " ".join(str(body or "").split())
+        if self.client.api_key != "none":
+            said = said.replace(self.client.api_key, "[the key]")
+        return f"HTTP {error.status_code}: {said:.300}".rstrip(": .")
+
+    def _response(self, messages: list[dict[str, str]], request: dict[str, Any]) -> Any:
+        import openai
+
+        try:
+            return self.client.chat.completions.create(messages=messages, **request)
+        except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
+            # The server's own words may quote a part of the key.
+            raise CourseError(
+                f"The judge's server refuses the request (HTTP {error.status_code}). Check "
+                "base_url, the model's name, and the key in the environment"
+            ) from None
+        except openai.APIStatusError as error:
+            reason = self._reason(error)
+            if error.status_code in (402, 404) or "insufficient_quota" in (error.code, error.type):
+                raise CourseError(
+                    f"The judge's server refuses the request ({reason}). Check base_url, the "
+                    "model's name, and the account's credit"
+                ) from None
+            if error.status_code in (400, 422) and (adapted := self._adapted(request, reason)):
+                self.request = adapted
+                return self._response(messages, adapted)
+            raise NoVerdict(reason) from None
+        except (openai.APIError, ValueError) as error:
+            raise NoVerdict(first_line(error.__cause__ or error) or type(error).__name__) from None
+
+    def reply(self, messages: list[dict[str, str]]) -> str:
+        """What the model says, or else `NoVerdict`. A refusal that will not pass is an error."""
+        response = self._response(messages, self.request)
+        try:
+            choice = response.choices[0]
+            text = completion_text([{"content": choice.message.content}])
+        except (AttributeError, LookupError, TypeError):
+            raise NoVerdict("the server's answer is not a chat completion") from None
+        if text.strip():
+            return text
+        if refusal := choice.message.refusal:
+            raise NoVerdict(f"the model refused: {refusal:.200}")
+        raise NoVerdict(f"the model said nothing, with the finish_reason {choice.finish_reason}")
+
 
 _INSTRUCTIONS = """You judge replies by this rubric:
 

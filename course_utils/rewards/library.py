@@ -3,43 +3,37 @@
 Each runs from 0 to 1, or from -1 to 0.
 """
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from contextvars import ContextVar
 from itertools import combinations
 from typing import Any
 
+from course_utils._console import warn_once
 from course_utils.errors import require_positive
-from course_utils.rewards.calling import Reward
-from course_utils.rewards.checking import is_correct, read_gold
+from course_utils.rewards.checker import is_correct, read_gold
 from course_utils.rewards.completions import (
     DEFAULT_TAGS,
     Completion,
     Tags,
     completion_text,
 )
-from course_utils.rewards.spans import marked_answer
+from course_utils.rewards.grammar import marked_answer
+from course_utils.rewards.rubric import Reward
 
-logger = logging.getLogger(__name__)
-
-
-@lru_cache(maxsize=1024)
-def _report_once(gold: str) -> None:
-    logger.warning("The gold answer %s cannot be read, so its row earns no reward.", gold)
+_reports_golds = ContextVar("reports_golds", default=True)
 
 
 @contextmanager
 def golds_unreported() -> Iterator[None]:
-    """For the audit, which spoils a gold on purpose."""
-    was_disabled, logger.disabled = logger.disabled, True
+    """Keep quiet about gold answers that cannot be read. The audit spoils some on purpose."""
+    token = _reports_golds.set(False)
     try:
         yield
     finally:
-        logger.disabled = was_disabled
-        _report_once.cache_clear()
+        _reports_golds.reset(token)
 
 
 def make_correctness_reward(tags: Tags = DEFAULT_TAGS, *, strict: bool = False) -> Reward:
@@ -50,8 +44,10 @@ def make_correctness_reward(tags: Tags = DEFAULT_TAGS, *, strict: bool = False) 
     ) -> list[float]:
         scores, prompts = [], others.get("prompts") or [""] * len(completions)
         for completion, gold, prompt in zip(completions, answer, prompts, strict=True):
-            if read_gold(gold) is None:
-                _report_once(f"{gold!r:.40}")
+            if read_gold(gold) is None and _reports_golds.get():
+                warn_once(
+                    f"The gold answer {gold!r:.40} cannot be read, so its row earns no reward."
+                )
             text = tags.after_thinking(completion)
             is_right = is_correct(
                 text, gold, strict=strict, answer_tag=tags.answer, question=prompt
@@ -190,6 +186,7 @@ def make_pairwise_reward(judge: Callable[[Any, str, str], float]) -> Reward:
                 scores[b] -= lead / 2 / (len(rows) - 1)
         return scores
 
+    pairwise_reward.compares_rivals = True  # type: ignore[attr-defined]
     return pairwise_reward
 
 

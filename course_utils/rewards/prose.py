@@ -10,10 +10,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from course_utils.rewards import statements
+from course_utils.rewards import grammar
+from course_utils.rewards.grammar import EQUALS, RETRACTS, Span, Unreadable, any_of, pattern
 from course_utils.rewards.numbers import NUMBER, in_digits, plain, values_in, with_plain_fractions
-from course_utils.rewards.spans import Span
-from course_utils.rewards.statements import EQUALS, RETRACTS, Unreadable, any_of, pattern
 
 _WINDOW = 4000  # the answer is looked for in this many characters at the reply's end
 
@@ -147,7 +146,7 @@ def _without_reasons(text: str) -> str:
     if first is None:
         return text
     statement, rest = text[: first.end()], text[first.end() :]
-    if statements.OFFERS_ANOTHER.search(rest):
+    if grammar.OFFERS_ANOTHER.search(rest):
         return text
     reason = _REASON.search(rest)
     if reason and not re.search(any_of("so therefore thus then"), rest[reason.end() :]):
@@ -199,17 +198,17 @@ def _concluding_number(
     sentence: str, sentences: Sequence[_Sentence], place: int, question: str
 ) -> Span:
     """A sentence, as far as its answer. What follows must not add to that, or offer another."""
-    whole = statements.without_delimiters(with_plain_fractions(sentence))
-    text = _without_reasons(statements.without_restatement(whole))
+    whole = grammar.without_delimiters(with_plain_fractions(sentence))
+    text = _without_reasons(grammar.without_restatement(whole))
     numbers = list(NUMBER.finditer(text, len(text) - len(EQUALS.split(text)[-1])))
     if len(numbers) > 1:
         working = "\n".join(each.text for each in sentences[:place])
         chosen = _chosen(numbers, _bold_values(sentences[place]), question, working)
         if later := numbers[chosen + 1 :]:
             between = text[numbers[chosen].end() : later[0].start()]
-            if statements.is_one_phrase(between) or not re.search(r"[^\W\d]{2}", between):
+            if grammar.is_one_phrase(between) or not re.search(r"[^\W\d]{2}", between):
                 raise Unreadable("it gives several numbers")
-            statements.require_asserted("", text[numbers[chosen].end() :])
+            grammar.require_asserted("", text[numbers[chosen].end() :])
             text = text[: later[0].start()]
     # A formula is found by its delimiters, so a sentence that has lost nothing keeps them.
     return Span(sentence if text == whole else text, "last", "", _following(sentences, place))
@@ -218,7 +217,7 @@ def _concluding_number(
 def _is_sentence(stated: str) -> bool:
     """Whether an announcement goes on as "Tom has 12" does, and not straight to its value."""
     first = NUMBER.search(stated)
-    return bool(first and (_is_known(first) or statements.is_clause(stated[: first.start()])))
+    return bool(first and (_is_known(first) or grammar.is_clause(stated[: first.start()])))
 
 
 def number_span(text: str, question: str) -> Span:
@@ -229,10 +228,10 @@ def number_span(text: str, question: str) -> Span:
         place, span = announcement
         goes_on = any(n > place and "=" in sentences[n].text for n in places)
         if not _is_sentence(span.text):
-            if not (goes_on and "=" in statements.without_explanation(span.text)[0]):
+            if not (goes_on and "=" in grammar.without_explanation(span.text)[0]):
                 return span
         elif not goes_on:
-            statements.require_asserted(f"{span.before} is ", "")
+            grammar.require_asserted(f"{span.before} is ", "")
             conclusion = _concluding_number(span.text, sentences, place, question)
             return conclusion._replace(before=span.before)
     if not places:
@@ -240,7 +239,7 @@ def number_span(text: str, question: str) -> Span:
             raise Unreadable("the reply takes it back")
         return Span("".join(each.text + each.end for each in sentences).strip(), "last")
     place = places[-1]
-    if statements.GIVES_UP.search(sentences[place].text + _following(sentences, place)):
+    if grammar.GIVES_UP.search(sentences[place].text + _following(sentences, place)):
         raise Unreadable("the reply says that it cannot tell")
     return _concluding_number(sentences[place].text, sentences, place, question)
 
@@ -271,7 +270,7 @@ def phrase_span(text: str, *, is_yes_or_no: bool) -> Span | None:
         before, _, after = sentences[place].text.partition(phrase)
         is_listed = re.search(r"(?:,|\band) $", before) or re.match(r",| and\b", after)
         if not is_listed:
-            statements.require_asserted(before, after)
+            grammar.require_asserted(before, after)
             return Span(phrase, "announced", before, _following(sentences, place))
     if said := _PREDICATE.fullmatch(sentences[places[-1]].text):
         return Span(said[2], "announced", said[1], _following(sentences, places[-1]))

@@ -1,15 +1,258 @@
-"""A rubric: reward functions with their names and weights, called just as TRL calls them."""
+"""A rubric: named and weighted reward functions, and the rules by which each is called.
 
+Calling one reward function, and the one policy for what it may return or do wrong.
+
+Training, evaluation, the audit and the plain loop all call rewards through `guarded`.
+"""
+
+import asyncio
+import inspect
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import sys
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import cache, wraps
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from course_utils.errors import CourseError
+from course_utils._console import notify
+from course_utils.errors import CourseError, first_line
+from course_utils.reading.columns import TRL_ARGUMENTS
 from course_utils.reading.records import Row
-from course_utils.rewards.calling import Reward, Score, guarded, reward_name
-from course_utils.rewards.completions import Reply
+from course_utils.rewards.completions import Reply, completion_text
+
+Reward = Callable[..., Any]
+Score = float | None  # None is "not scored"
+
+PATIENCE = 30.0  # seconds before a call that has not returned gets a notice
+RETRY_WAITS = (1.0, 4.0, 16.0)  # seconds before each new try of a reward whose server failed
+# By name, so that requests, httpx, aiohttp and the makers' own clients need not be imported.
+_NETWORK_FAULT = re.compile(r"Connect|Timeout(?!Expired)|Network|RemoteProtocol|URLError|RateLimit")
+_LARGEST = 3e38  # TRL keeps rewards in 32 bits, where anything larger is infinite
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+    "<frozen",
+)
+
+
+class RewardError(CourseError):
+    """A reward broke the rules. The audit reports that as a finding, and everything else stops."""
+
+    def __init__(
+        self, name: str, kind: str = "", detail: str = "", line: str = "", row: str = ""
+    ) -> None:
+        super().__init__(f"{name} failed: {detail}{line}{row}." if kind else name)
+        self.kind, self.detail, self.line = kind, detail, line
+
+
+def reward_name(reward: Reward) -> str:
+    """The name of its curve in TRL's logs."""
+    reward = getattr(reward, "func", reward)  # a functools.partial
+    return getattr(reward, "__name__", type(reward).__name__)
+
+
+def is_async(reward: Reward) -> bool:
+    reward = getattr(reward, "func", reward)
+    return any(map(inspect.iscoroutinefunction, (reward, type(reward).__call__)))
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for good, as in TRL: a client's connections belong to the loop that opened them."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def awaited(result: Any) -> Any:
+    if not inspect.iscoroutine(result):
+        return result
+    return asyncio.run_coroutine_threadsafe(result, _event_loop()).result()
+
+
+def check_signature(
+    reward: Reward,
+    columns: Collection[str],
+    *,
+    caller: str = "TRL",
+    arguments: Collection[str] = TRL_ARGUMENTS,
+) -> None:
+    """Refuse a function that could not be called on data with these columns."""
+    passed = [name for name in columns if name != "prompt"]
+    try:
+        inspect.signature(reward).bind(**dict.fromkeys([*arguments, *passed]))
+    except TypeError as error:
+        raise CourseError(
+            f"{caller} cannot call {reward_name(reward)}: {error}. It passes prompts, completions, "
+            f"completion_ids and the data's columns ({', '.join(passed) or 'none'}) by name. "
+            "Ask only for those, and take the rest with **kwargs."
+        ) from None
+
+
+def users_line(frames: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost line that is not in a library, as words to add to a message."""
+    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    if not own:
+        return ""
+    code = f" (`{own[-1].line}`)" if own[-1].line else ""
+    return f", at {Path(own[-1].filename).name}, line {own[-1].lineno}{code}"
+
+
+def users_function(reward: Reward) -> Any:
+    """What is inside any wrappers, ours or theirs."""
+    inner = inspect.unwrap(getattr(reward, "func", reward))
+    return getattr(inner, "users_code", inner)
+
+
+def _definition(reward: Reward) -> str:
+    code = getattr(users_function(reward), "__code__", None)
+    frames = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, "")] if code else []
+    return users_line(frames)
+
+
+def _row_shown(arguments: Mapping[str, Any], place: int, lead: str = "on the row") -> str:
+    prompt, reply = (completion_text(arguments[k][place]) for k in ("prompts", "completions"))
+    return f", {lead} {prompt!r:.120} with the reply {reply!r:.120}"
+
+
+def _row_that_raises(reward: Reward, arguments: Mapping[str, Any], error: Exception) -> str:
+    """A reward takes a whole batch, so the row is found by trying each alone, for a while."""
+    size, started = len(arguments["completions"]), time.monotonic()
+    for place in range(size):
+        alone = {k: [v[place]] if isinstance(v, list) else v for k, v in arguments.items()}
+        try:
+            awaited(reward(**alone))
+        except Exception as again:
+            if repr(again) == repr(error):
+                return _row_shown(arguments, place)
+        if time.monotonic() - started > PATIENCE:
+            break
+    return _row_shown(arguments, 0, "in the batch that starts with")
+
+
+def as_scores(result: Any, name: str, reward: Reward, arguments: Mapping[str, Any]) -> list[Score]:
+    """What a reward returned, as one finite number or None for each completion."""
+    wanted = len(arguments["completion_ids"])
+
+    def fault(kind: str, detail: str, place: int | None = None) -> RewardError:
+        lead = "in the batch that starts with" if place is None else "on the row"
+        row = _row_shown(arguments, place or 0, lead) if "prompts" in arguments else ""
+        return RewardError(name, kind, detail, _definition(reward), row)
+
+    rule = "must return a list with one score for each completion"
+    is_list = hasattr(result, "__iter__") and not isinstance(result, str | bytes | Mapping)
+    if not is_list or getattr(result, "ndim", 1) == 0:
+        raise fault("wrong type", f"it returned {result!r:.60}, and {rule}")
+    if len(values := list(result)) != wanted:
+        raise fault("wrong length", f"it gave {len(values)} for {wanted} completions, and {rule}")
+    scores: list[Score] = []
+    for place, value in enumerate(values):
+        try:
+            score = math.nan if value is None else float(value + 0)  # text cannot be added to
+        except (TypeError, ValueError, OverflowError, RuntimeError):
+            raise fault("wrong type", f"it gave {value!r:.60}, not a number", place) from None
+        if abs(score) > _LARGEST:
+            raise fault("not finite", f"it gave {score} (None means not scored)", place)
+        scores.append(None if math.isnan(score) else score)
+    return scores
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether an error is that of a server which is busy or out of reach."""
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status_code", "status"):
+            if isinstance(status := getattr(holder, name, None), int):
+                return status in (408, 429) or status >= 500
+    return any(_NETWORK_FAULT.search(kind.__name__) for kind in type(error).__mro__)
+
+
+def _with_retries(reward: Reward, arguments: Mapping[str, Any]) -> Any:
+    for wait in RETRY_WAITS:
+        try:
+            return awaited(reward(**arguments))
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+        time.sleep(wait)
+    return awaited(reward(**arguments))
+
+
+def guarded(reward: Reward, name: str, *, find_row: bool = True) -> Reward:
+    """`reward` as a plain function that returns valid scores or raises a `RewardError`."""
+    has_been_slow = False
+
+    def tell_of_wait(thread: int) -> None:
+        nonlocal has_been_slow
+        has_been_slow, frame = True, sys._current_frames().get(thread)
+        stack = traceback.extract_stack(frame) if frame and not is_async(reward) else []
+        notify(
+            f"The reward {name} has not returned after {PATIENCE:g} seconds"
+            f"{users_line(stack) or _definition(reward)}. Still waiting. If it calls a server or "
+            "runs code, give that a time limit, and return None when the time is up."
+        )
+
+    @contextmanager
+    def watching_the_clock() -> Iterator[None]:
+        timer = threading.Timer(PATIENCE, tell_of_wait, [threading.get_ident()])
+        timer.daemon = True
+        if not has_been_slow:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    @wraps(reward)
+    def call(**arguments: Any) -> list[Score]:
+        try:
+            with watching_the_clock():
+                return as_scores(_with_retries(reward, arguments), name, reward, arguments)
+        except Exception as error:
+            is_memory = type(error).__name__ == "OutOfMemoryError"  # which has its own advice
+            if is_memory or isinstance(error, RewardError):
+                raise
+            detail = f"{type(error).__name__}: {first_line(error)}"
+            if isinstance(error, KeyError):
+                columns = [key for key in arguments if key not in TRL_ARGUMENTS]
+                detail += f" (the data's columns are {', '.join(['prompt', *columns])})"
+            line = users_line(traceback.extract_tb(error.__traceback__))
+            row = ""
+            if _may_pass(error):
+                detail += f" (tried {len(RETRY_WAITS) + 1} times)"
+            elif find_row:
+                row = _row_that_raises(reward, arguments, error)
+            raise RewardError(name, "raises", detail, line, row) from error
+
+    return call
+
+
+def finished_only(reward: Reward, end_token_ids: Collection[int]) -> Reward:
+    """`reward`, but no more than 0 for a completion that was cut off: its end is there by luck."""
+
+    def capped(result: Any, arguments: dict[str, Any]) -> list[Score]:
+        scores = as_scores(result, reward_name(reward), reward, arguments)
+        return [
+            score if score is None or (ids and ids[-1] in end_token_ids) else min(score, 0.0)
+            for score, ids in zip(scores, arguments["completion_ids"], strict=True)
+        ]
+
+    def gated(**arguments: Any) -> list[Score]:
+        return capped(reward(**arguments), arguments)
+
+    async def gated_async(**arguments: Any) -> list[Score]:
+        return capped(await reward(**arguments), arguments)
+
+    wrapper: Reward = wraps(reward)(gated_async if is_async(reward) else gated)
+    wrapper.__name__ = reward_name(reward)
+    return wrapper
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

@@ -12,11 +12,11 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from course_utils._console import notify
+from course_utils._console import warn
 from course_utils._files import read_json_lines, unused_path, write_json_lines
 from course_utils.errors import CourseError
 from course_utils.profiles import Profile
-from course_utils.profiles.settings import RELATIVE_RATES
+from course_utils.profiles.profile import RELATIVE_RATES
 from course_utils.runs.folder import (
     EVAL_METRICS,
     METRICS,
@@ -26,6 +26,7 @@ from course_utils.runs.folder import (
     read_run,
     with_paths_changed,
 )
+from course_utils.runs.migration import columns_once_digested
 
 STATE = "trainer_state.json"  # the Trainer writes it last
 
@@ -83,13 +84,15 @@ _MAY_CHANGE = {
 }
 
 
-def digest_of(dataset: Any) -> str | None:
-    """Of the size, and of up to 20,000 evenly spaced rows. None for a stream."""
+def digest_of(dataset: Any, columns: list[str] | None = None) -> str | None:
+    """Digest a dataset's size, and up to 20,000 evenly spaced rows. A stream gives None."""
     import pyarrow
 
     if not hasattr(dataset, "__len__"):
         return None
     rows = dataset[:: len(dataset) // 20_000 + 1]
+    if columns is not None:
+        rows = {name: rows[name] for name in columns}
     with suppress(ValueError, TypeError, OverflowError):  # stored digests are of Arrow's values
         rows = pyarrow.table(rows).to_pydict()
     # An object such as an image has no stable text, so only its type counts.
@@ -128,9 +131,16 @@ def with_stored_rates(profile: Profile, began: Profile) -> Profile:
     return profile.model_copy(update=stored)
 
 
-def require_same_run(
-    folder: Path, profile: Profile, processes: int, rows_digest: str | None = None
-) -> None:
+def has_same_rows(record: dict[str, Any], dataset: Any) -> bool:
+    """Whether these are the rows that the record's run was trained on, as far as it can tell."""
+    if record["rows_digest"] is None or not hasattr(dataset, "__len__"):
+        return True
+    choices = columns_once_digested(record, list(dataset[:1]))
+    return any(digest_of(dataset, columns) == record["rows_digest"] for columns in choices)
+
+
+def require_same_run(folder: Path, profile: Profile, processes: int, dataset: Any = None) -> None:
+    """Refuse to resume a run with other settings or, if a dataset is given, with other rows."""
     record = read_record(folder / RECORD)
     config = record["grpo_config"]
     if config.get("save_only_model"):
@@ -149,11 +159,11 @@ def require_same_run(
         for name in before | now
         if before.get(name) != now.get(name) and name not in free
     ]
-    if not changes and rows_digest and record.get("rows_digest") not in (None, rows_digest):
+    if not changes and dataset is not None and not has_same_rows(record, dataset):
         data = Path(profile.dataset)
         is_untouched = data.is_file() and data.stat().st_mtime < (folder / RECORD).stat().st_mtime
-        if is_untouched and "code" not in record:  # the first release misread some files
-            notify(f"Warning: {data} is read differently now. Look with `grpo-course data`.")
+        if is_untouched and record["has_loose_rows_digest"]:
+            warn(f"{data} is read differently now. Look with `grpo-course data`.")
             return
         changes = [f"the rows of the dataset {profile.dataset} have changed"]
     if changes:

@@ -1,22 +1,32 @@
-"""The run folder: its names, starting one without losing another, and reading one back."""
+"""The run folder: its names, its lock, starting one without losing another, and reading one."""
 
 import json
 import os
 import platform
 import re
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from course_utils import __version__
-from course_utils._files import read_json_lines, require_writable, unused_path, write_json
+from course_utils._files import (
+    read_json_lines,
+    read_versioned,
+    require_writable,
+    unused_path,
+    write_json,
+    write_text,
+)
 from course_utils.errors import CourseError
 from course_utils.profiles import Profile, detect_hardware
+from course_utils.runs.migration import migrated
 
 FORMAT_VERSION = 1
 RECORD, METRICS, SAMPLES, FINAL_MODEL = "run.json", "metrics.jsonl", "samples.jsonl", "final_model"
@@ -25,9 +35,9 @@ LAST_GOOD_MODEL = "last_good_model"  # of a run that collapsed
 REPLACED = "replaced-run"  # the run that --overwrite is replacing, until the new one finishes
 EARLIER_MODEL = "final_model-at-{}"  # the result of a run that was then made longer
 TRAINED_WITH = "trained_with.json"  # a copy of run.json that travels with the weights
-WARM_START = (
-    "warm-start"  # the method of such a run, and its folder inside a run that begins with one
-)
+QUESTIONS = "questions.txt"  # a digest of each question that was trained on, in any stage
+# The method of such a run, and its folder inside a run that begins with one.
+WARM_START = "warm-start"
 _ASSETS = Path(__file__).parents[1] / "assets"
 SHIPPED = {  # adapters that come with the course
     "reference": _ASSETS / "reference_adapter",
@@ -38,7 +48,7 @@ SHIPPED = {  # adapters that come with the course
 
 # TRL writes a README.md with every checkpoint.
 _MODELS = (FINAL_MODEL, BEST_MODEL, LAST_GOOD_MODEL, EARLIER_MODEL.format("*"), "checkpoint-*")
-_OWN_NAMES = (METRICS, EVAL_METRICS, SAMPLES, *_MODELS, "README.md", RECORD)
+_OWN_NAMES = (METRICS, EVAL_METRICS, SAMPLES, QUESTIONS, *_MODELS, "README.md", RECORD)
 _PATHS = ("task", "dataset", "rewards", "reward_model", "model_name", "start_from", "chat_template")
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "bitsandbytes", "datasets", "accelerate")
 
@@ -117,7 +127,7 @@ def _own_entries(folder: Path) -> list[Path]:
     return [entry for name in _OWN_NAMES for entry in folder.glob(name)]
 
 
-def require_free(folder: Path, *, overwrite: bool = False) -> None:
+def require_free_for_a_run(folder: Path, *, overwrite: bool = False) -> None:
     require_writable(folder)
     if (folder / RECORD).exists():
         if not overwrite:
@@ -177,7 +187,7 @@ def start_run(
 ) -> None:
     """`about` is the rest of the record: digests of the rows and the code, and the lineage."""
     folder = run.folder
-    require_free(folder, overwrite=overwrite)
+    require_free_for_a_run(folder, overwrite=overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     _set_aside(folder)
     record = {
@@ -221,21 +231,9 @@ def _found_from(here: Path, saved_in: str | None, name: str) -> str:
 
 def read_record(path: Path) -> dict[str, Any]:
     """A `run.json` or a copy of one, with its paths leading to where the files are now."""
-    try:
-        record = json.loads(path.read_text(encoding="utf-8"))
-        is_newer, settings = record["format_version"] > FORMAT_VERSION, dict(record["settings"])
-    except (OSError, ValueError, KeyError, TypeError):
-        raise CourseError(
-            f"{path} is missing or damaged. Give a folder that `grpo-course train` wrote."
-        ) from None
-    if is_newer:
-        raise CourseError(f"{path} was written by a newer release of the course. Upgrade to it.")
-    # The first release tidied no text, and its runs must keep their rows and their splits.
-    settings.setdefault("exact_text", "code" not in record or None)
-    if record.get("method") == WARM_START and settings.get("warm_learning_rate") is None:
-        settings["warm_learning_rate"] = record["grpo_config"]["learning_rate"]  # once a default
+    record = migrated(read_versioned(path, FORMAT_VERSION, ["settings", "grpo_config"], "train"))
     found = partial(_found_from, path.absolute().parent, record.get("saved_in"))
-    return record | {"settings": with_paths_changed(settings, found)}
+    return record | {"settings": with_paths_changed(record["settings"], found)}
 
 
 def copy_record(path: Path, draft: Path, final_place: Path, **about: Any) -> None:
@@ -243,6 +241,18 @@ def copy_record(path: Path, draft: Path, final_place: Path, **about: Any) -> Non
     record = read_record(path) | about
     place = {"saved_in": str(final_place.absolute())} if "saved_in" in record else {}
     write_json(draft / TRAINED_WITH, record | place)
+    if (questions := read_questions(path)) is not None:
+        write_questions(draft, questions)
+
+
+def write_questions(folder: Path, digests: Iterable[str]) -> None:
+    write_text(folder / QUESTIONS, "\n".join(sorted(set(digests))))
+
+
+def read_questions(record: Path) -> set[str] | None:
+    """Read the digests of the questions that a record's run was trained on, if they are there."""
+    path = record.with_name(QUESTIONS)
+    return set(path.read_text(encoding="utf-8").split()) if path.is_file() else None
 
 
 def read_settings(path: Path) -> Profile:
@@ -262,3 +272,32 @@ def lengthen_run(run: Run, length: dict[str, Any]) -> None:
     record["settings"] |= run.profile.model_dump(include={"max_steps", "num_epochs"})
     record["grpo_config"] |= length
     write_json(run.folder / RECORD, record)
+
+
+LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise CourseError(
+            f"Another process is training in {folder}. Wait for it or stop it, or choose another "
+            "--output-dir."
+        ) from None
+    except (OSError, NotImplementedError):  # some network drives cannot lock
+        pass
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock.release()
+
+
+def require_not_live(folder: Path) -> None:
+    """An early answer, before a model loads. Of several ranks, only the first holds the lock."""
+    if (folder / LOCK).exists() and os.environ.get("RANK", "0") == "0":
+        with locked(folder):
+            pass

@@ -14,8 +14,8 @@ from course_utils.errors import CourseError
 from course_utils.reading.downloads import on_github, public_file
 from course_utils.reading.records import Row
 from course_utils.reading.tool_calls import as_calls
-from course_utils.tasks.episodes import CALL_TAG, calls_in
 from course_utils.tasks.task import BuiltIn, Task
+from course_utils.tasks.tools import CALL_TAG, calls_in
 
 _REPOSITORY, _COMMIT = "ShishirPatil/gorilla", "6ea57973c7a6097fd7c5915698c54c17c5b1b6c8"
 _FOLDER = "berkeley-function-call-leaderboard/bfcl_eval/data"

@@ -11,8 +11,8 @@ from typing import Any
 from course_utils.reading.records import Row
 from course_utils.tasks import steps
 from course_utils.tasks.countdown import value_of
-from course_utils.tasks.episodes import tool_call
 from course_utils.tasks.task import BuiltIn
+from course_utils.tasks.tools import tool_call
 
 _WRITTEN_SHARE = 0.7
 

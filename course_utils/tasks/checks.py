@@ -8,14 +8,14 @@ from typing import Any
 from course_utils.reading.names import TRL_ARGUMENTS
 from course_utils.reading.records import Columns, Row
 from course_utils.reading.tool_calls import has_own_tools
-from course_utils.rewards.calling import (
+from course_utils.rewards.checker import Verdict, is_correct
+from course_utils.rewards.completions import Tags
+from course_utils.rewards.rubric import (
     Reward,
     awaited,
     reward_name,
 )
-from course_utils.rewards.checking import Verdict, is_correct
-from course_utils.rewards.completions import Tags
-from course_utils.tasks.episodes import with_calls_as_text
+from course_utils.tasks.tools import with_calls_as_text
 
 Check = Callable[[str, Row], bool]
 

@@ -10,7 +10,7 @@ from functools import cache
 
 from course_utils.errors import require_one_of
 from course_utils.reading.records import Row
-from course_utils.rewards.spans import marked_answer
+from course_utils.rewards.grammar import marked_answer
 from course_utils.tasks.task import BuiltIn, Task
 
 _SIZES = {"train": 3000, "validation": 300, "test": 300}

@@ -16,8 +16,8 @@ from typing import Any
 
 from course_utils.errors import CourseError, did_you_mean, require_one_of
 from course_utils.reading.records import Row
+from course_utils.rewards.grammar import marked_answer
 from course_utils.rewards.sandbox import has_sandbox, sandboxed, why_no_sandbox
-from course_utils.rewards.spans import marked_answer
 from course_utils.tasks.task import Task
 
 PREFIX = "reasoning-gym:"
@@ -60,7 +60,7 @@ def _rows(name: str, split: str) -> list[Row]:
     return [r for r in _puzzles(name) if zlib.crc32(r["question"].encode()) % 10 in _SPLITS[split]]
 
 
-class _Scorer:
+class _SandboxedScorer:
     """One sandbox serves every answer, because the library is slow to import."""
 
     def __init__(self) -> None:
@@ -89,7 +89,7 @@ class _Scorer:
         return self._next_line() == b"true\n"
 
 
-_scorer = cache(_Scorer)
+_scorer = cache(_SandboxedScorer)
 
 
 def _answer_in(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from course_utils.errors import CourseError, did_you_mean
 from course_utils.reading.records import Row, as_text, column_name, first_answer
-from course_utils.rewards.checking import is_correct
+from course_utils.rewards.checker import is_correct
 from course_utils.tasks.task import Task
 
 _WORKING_COLUMNS = (

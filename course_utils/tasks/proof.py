@@ -7,10 +7,10 @@ from course_utils._console import notify
 from course_utils.errors import CourseError
 from course_utils.reading.records import Row
 from course_utils.rewards import Reply, Rubric, Tags
-from course_utils.rewards.calling import RewardError
+from course_utils.rewards.rubric import RewardError
 from course_utils.tasks.checks import check_as_reward, gives_answer
-from course_utils.tasks.episodes import Episode
 from course_utils.tasks.task import Task
+from course_utils.tasks.tools import Episode
 
 _CONSTANT = "I am not sure."
 _SECONDS = 60  # for a slow check, after which no more rows are tried
@@ -29,9 +29,9 @@ def passes_check(task: Task, row: Row, reply: str | Episode) -> bool:
 
 
 def _passes_by_saying(task: Task, row: Row, text: str) -> bool:
-    if not task._toolbox:
+    if not task.toolbox:
         return passes_check(task, row, text)
-    episode = Episode(task._toolbox, row)
+    episode = Episode(task.toolbox, row)
     episode.replay([text])
     return passes_check(task, row, episode)
 

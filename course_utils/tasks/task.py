@@ -10,33 +10,34 @@ from pathlib import Path
 from string import Formatter
 from typing import Any
 
+from course_utils._files import digest
 from course_utils.errors import CourseError, did_you_mean, first_line, require_positive
-from course_utils.reading.columns import make_rows
+from course_utils.reading.columns import make_rows, question_key
 from course_utils.reading.json_files import listed_records
 from course_utils.reading.records import Columns, ReadOptions, Row, first_answer
 from course_utils.reading.sources import SUFFIXES, read_rows
 from course_utils.reading.tool_calls import as_calls, has_own_tools
-from course_utils.rewards.calling import (
+from course_utils.rewards.checker import require_golds
+from course_utils.rewards.completions import DEFAULT_TAGS, Tags, completion_text
+from course_utils.rewards.grammar import marked_answer
+from course_utils.rewards.library import make_correctness_reward, rewards_by_name
+from course_utils.rewards.rubric import (
     Reward,
+    Rubric,
     check_signature,
+    checked_weights,
     finished_only,
     users_line,
 )
-from course_utils.rewards.checking import require_golds
-from course_utils.rewards.completions import DEFAULT_TAGS, Tags, completion_text
-from course_utils.rewards.library import make_correctness_reward, rewards_by_name
-from course_utils.rewards.rubric import Rubric, checked_weights
-from course_utils.rewards.spans import marked_answer
 from course_utils.tasks.checks import Check, check_as_reward, gives_answer
-from course_utils.tasks.code import load_objects
-from course_utils.tasks.episodes import Episode, Toolbox
-from course_utils.tasks.tool_limits import Tool, ToolLimits
+from course_utils.tasks.tools import Episode, Tool, Toolbox, ToolLimits
+from course_utils.tasks.user_code import file_defining, load_objects
 
 CORRECTNESS = "correctness"  # as the name of a reward, it means the task's check
 LEVEL = "level"  # the column that says how hard a row is
 
 
-def _require_a_row(limit: int | None) -> None:
+def require_a_row(limit: int | None) -> None:
     if limit is not None and limit < 1:
         raise CourseError(f"The limit cannot be {limit}. Ask for at least one row.")
 
@@ -54,11 +55,24 @@ def _call_users(function: Callable[..., Any], job: str, *arguments: Any, **optio
         ) from error
 
 
-def _callers_globals() -> dict[str, Any]:
-    frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__name__") in (__name__, "dataclasses"):
-        frame = frame.f_back
-    return frame.f_globals if frame else {}
+def _require_a_blank(template: str, rows: Sequence[Row]) -> None:
+    """Refuse a template that would give different rows the same prompt."""
+    has_a_blank = any(blank for _, blank, *_ in Formatter().parse(template))
+    if has_a_blank or has_own_tools(rows[0]["prompt"]) or all(row == rows[0] for row in rows):
+        return
+    columns = [name for name in rows[0] if name not in ("prompt", "answer")]
+    raise CourseError(
+        "The prompt template has no blank, so every row would get the same prompt. Put a "
+        f"column's name in braces, such as {{{columns[0] if columns else 'question'}}}."
+    )
+
+
+def _of_levels(rows: list[Row], levels: Sequence[int]) -> list[Row]:
+    found, wanted = {str(row.get(LEVEL)) for row in rows}, set(map(str, levels))
+    if wanted - found:
+        has = f"levels {', '.join(sorted(found))}" if LEVEL in rows[0] else "no 'level' column"
+        raise CourseError(f"No row has level {min(wanted - found)}. The data has {has}.")
+    return [row for row in rows if str(row[LEVEL]) in wanted]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +112,8 @@ class Task:
         def settle(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)
 
-        settle("_defined_in", home := _callers_globals())
-        is_ours = home.get("__name__", "").startswith("course_utils.")
-        file = "" if is_ours else home.get("__file__", "")
         if isinstance(self.rows, str | Path):
-            beside = Path(file).absolute().parent / Path(self.rows).expanduser()
-            is_beside = beside.suffix.lower() in SUFFIXES or (
-                beside.is_dir() and self.rows not in _built_in()
-            )
-            settle("rows", str(beside if file and is_beside else self.rows))
+            settle("rows", str(self.rows))
         elif isinstance(self.rows, Mapping) or not (
             callable(self.rows) or isinstance(self.rows, Iterable)
         ):
@@ -126,17 +133,17 @@ class Task:
                 )
         if isinstance(self.rewards, str) or callable(self.rewards):
             settle("rewards", [self.rewards])
-        if self.check is None and CORRECTNESS in self._listed_rewards:
+        if self.check is None and CORRECTNESS in self.listed_rewards:
             settle("check", gives_answer)
 
     @cached_property
-    def _toolbox(self) -> Toolbox:
+    def toolbox(self) -> Toolbox:
         return Toolbox(self.tools, self.environment, self.tool_limits)
 
     @property
-    def _listed_rewards(self) -> Sequence[Any]:
-        """As in TRL, an environment's own reward comes after any others."""
-        own = self._toolbox.reward
+    def listed_rewards(self) -> Sequence[Any]:
+        """The rewards, as functions or names. As in TRL, an environment's own comes last."""
+        own = self.toolbox.reward
         if isinstance(self.rewards, Rubric):
             listed: Sequence[Any] = self.rewards.functions
         elif isinstance(self.rewards, Sequence):
@@ -147,19 +154,19 @@ class Task:
         return [*others, own] if own else others
 
     @property
-    def _needs_answer(self) -> bool:
-        return self.check is gives_answer and CORRECTNESS in self._listed_rewards
+    def needs_answer(self) -> bool:
+        return self.check is gives_answer and CORRECTNESS in self.listed_rewards
 
     @property
     def _has_own_code(self) -> bool:
-        is_own = [not isinstance(each, str) or ":" in each for each in self._listed_rewards]
+        is_own = [not isinstance(each, str) or ":" in each for each in self.listed_rewards]
         return any(is_own) or self.check not in (None, gives_answer)
 
     @property
-    def _is_one_table(self) -> bool:
+    def is_one_table(self) -> bool:
         """Whether the rows are a file or a list, which have no splits of their own."""
         if isinstance(self.rows, str):
-            return self.rows not in _built_in() and Path(self.rows).expanduser().is_file()
+            return self.rows not in BUILT_IN and Path(self.rows).expanduser().is_file()
         return not callable(self.rows)
 
     def _read(self, split: str | None, keep_names: bool) -> list[Row]:
@@ -171,17 +178,17 @@ class Task:
             subset=self.subset,
             encoding=self.encoding,
             exact_text=self.exact_text,
-            needs_answer=self._needs_answer,
+            needs_answer=self.needs_answer,
             template=self.prompt,
             keep_names=keep_names,
         )
         source = self.rows
-        if isinstance(source, str) and source in _built_in():
-            known = _built_in()[source].task
+        if isinstance(source, str) and source in BUILT_IN:
+            known = BUILT_IN[source].task
             asked = replace(known, prompt=self.prompt or known.prompt, difficulty=self.difficulty)
             return asked._read(split, keep_names=False)
         if not callable(source):
-            return read_rows(source, split, options, _built_in())
+            return read_rows(source, split, options, BUILT_IN)
         takes_difficulty = "difficulty" in inspect.signature(source).parameters
         dial = {"difficulty": self.difficulty} if takes_difficulty else {}
         listed = _call_users(source, "rows", split or "train", **dial)
@@ -190,51 +197,95 @@ class Task:
         name = f"The {split or 'train'} split"
         return make_rows(listed_records(listed, name), options, name)
 
-    def load(
-        self, split: str | None = None, limit: int | None = None, *, _keep_names: bool | None = None
-    ) -> list[Row]:
-        """The rows as TRL takes them: a chat `prompt`, and the other columns.
+    def beside(self, file: str | Path | None) -> "Task":
+        """Return the task with a relative file of rows looked for beside this Python file."""
+        if file is None or not self.has_relative_rows:
+            return self
+        path = Path(file).absolute().parent / str(self.rows)
+        is_data = path.suffix.lower() in SUFFIXES or path.is_dir()
+        return replace(self, rows=str(path)) if is_data else self
+
+    @property
+    def has_relative_rows(self) -> bool:
+        is_a_name = isinstance(self.rows, str) and self.rows not in BUILT_IN
+        return is_a_name and not Path(str(self.rows)).expanduser().is_absolute()
+
+    @property
+    def built_in(self) -> "BuiltIn | None":
+        """The built-in task whose rows these are, if they are any's."""
+        known = (each for name, each in BUILT_IN.items() if self.rows in (name, each.task.rows))
+        return next(known, None)
+
+    def load(self, split: str | None = None, limit: int | None = None) -> list[Row]:
+        """Return the rows as TRL takes them: a chat `prompt`, and the other columns.
 
         With no `split`, a file or a list gives every row, and anything else its training rows.
         """
-        _require_a_row(limit)
-        rows = self._read(split, self._has_own_code if _keep_names is None else _keep_names)
+        return self._load(split, limit, keep_names=self._has_own_code)
+
+    def load_for_demonstrations(self, split: str | None) -> list[Row]:
+        """Return the rows with every column under its own name too, for `demonstrate` to read."""
+        return self._load(split, None, keep_names=True)
+
+    def _load(self, split: str | None, limit: int | None, *, keep_names: bool) -> list[Row]:
+        require_a_row(limit)
+        task = self.beside(file_defining(self)) if self.has_relative_rows else self
+        rows = task._read(split, keep_names)
         if self.levels and rows:
-            found, wanted = {str(row.get(LEVEL)) for row in rows}, set(map(str, self.levels))
-            if wanted - found:
-                has = (
-                    f"levels {', '.join(sorted(found))}"
-                    if LEVEL in rows[0]
-                    else "no 'level' column"
-                )
-                raise CourseError(f"No row has level {min(wanted - found)}. The data has {has}.")
-            rows = [row for row in rows if str(row[LEVEL]) in wanted]
+            rows = _of_levels(rows, self.levels)
         if not (rows := rows[:limit]):
             raise CourseError(
                 f"The {split or 'train'} split has no rows. Add more rows to the data."
             )
         self._require_judgeable_calls(rows)
-        self._require_a_blank(rows)
+        if self.prompt and not self.environment:
+            _require_a_blank(self.prompt, rows)
         for row in rows:
             if self.system_prompt and row["prompt"][0]["role"] != "system":
                 row["prompt"].insert(0, {"role": "system", "content": self.system_prompt})
         return rows
 
-    def _shuffled(self, split: str | None, keep_names: bool | None = None) -> list[tuple[int, Row]]:
-        """The rows with their numbers, in a random order that is the same every time."""
-        numbered = list(enumerate(self.load(split, _keep_names=keep_names)))
-        known = (each for name, each in _built_in().items() if self.rows in (name, each.task.rows))
-        if not any(each.is_generated for each in known):
-            random.Random(0).shuffle(numbered)
-        return numbered
+    def can_hold_out(self, for_training: int = 1) -> bool:
+        """Whether a file or a list is long enough to give both a test and a training split."""
+        train, test = (self._read(split, keep_names=False) for split in ("train", "test"))
+        return len(train) >= for_training and len(test) >= 2
 
-    def sample(self, split: str | None, size: int | None) -> list[Row]:
-        """A seeded random sample of the rows, in their own order. A size of None gives them all.
+    def sampling_order(self, count: int) -> list[int]:
+        """Return the numbers of so many rows in a random order, which is the same every time."""
+        order = list(range(count))
+        if not (self.built_in and self.built_in.is_generated):
+            random.Random(0).shuffle(order)
+        return order
 
-        A file is often sorted, so its first rows would not stand for the rest.
+    def sample(
+        self, split: str | None, size: int | None, keep: Callable[[Row], bool] = bool
+    ) -> list[Row]:
+        """Return a seeded random sample of the rows that pass `keep`, in their own order.
+
+        A file is often sorted, so its first rows would not stand for the rest. A size of None
+        gives them all.
         """
-        _require_a_row(size)
-        return [row for _, row in sorted(self._shuffled(split)[:size], key=lambda pair: pair[0])]
+        require_a_row(size)
+        rows = self.load(split)
+        kept = [number for number in self.sampling_order(len(rows)) if keep(rows[number])]
+        return [rows[number] for number in sorted(kept[:size])]
+
+    def question_digests(self, rows: Iterable[Row]) -> set[str]:
+        """Return short names for these rows' questions, by which a repeat of one is known."""
+        digests = set()
+        for row in rows:
+            columns = {name: value for name, value in row.items() if name != "prompt"}
+            if self.environment:  # it may be the environment that sets the problem
+                digests.add(digest([question_key(row), columns]))
+            else:
+                digests.add(digest(question_key(row)))
+            if self.prompt and not self.built_in:  # another template asks the same question
+                digests.add(digest(columns))
+        return digests
+
+    def is_new(self, row: Row, seen: set[str]) -> bool:
+        """Whether the row's question is none of those with these digests."""
+        return not seen or seen.isdisjoint(self.question_digests([row]))
 
     def groups_of(self, rows: Sequence[Row]) -> list[str] | None:
         """Each row's value in the `group_column`, if the task has one."""
@@ -248,44 +299,31 @@ class Task:
                 f"{', '.join(rows[0])}."
             ) from None
 
-    def _require_a_blank(self, rows: Sequence[Row]) -> None:
-        if (
-            not self.prompt
-            or self.environment
-            or any(part[1] for part in Formatter().parse(self.prompt))
-        ):
-            return
-        if any(row != rows[0] for row in rows) and not has_own_tools(rows[0]["prompt"]):
-            columns = [name for name in rows[0] if name not in ("prompt", "answer")]
-            raise CourseError(
-                "The prompt template has no blank, so every row would get the same prompt. Put a "
-                f"column's name in braces, such as {{{columns[0] if columns else 'question'}}}."
-            )
-
     def _require_judgeable_calls(self, rows: Sequence[Row]) -> None:
         offering = [row for row in rows if has_own_tools(row["prompt"])]
-        if offering and self._toolbox:
+        if offering and self.toolbox:
             raise CourseError("The task has tools, and so do its rows. Remove one or the other.")
-        if self._needs_answer and any(as_calls(row.get("answer")) for row in offering):
+        if self.needs_answer and any(as_calls(row.get("answer")) for row in offering):
             raise CourseError(
                 "The answers are tool calls, which the usual check cannot judge. Name their "
                 "column 'tool_calls', and add --task bfcl, whose check compares calls."
             )
 
-    def _good_turns(self, row: Row) -> list[Any]:
+    def good_turns(self, row: Row) -> list[Any]:
+        """Return a demonstration's tool calls and then its text, or nothing if there is none."""
         gold, tags = first_answer(row) or None, self.tags or DEFAULT_TAGS
         given = (
             _call_users(self.demonstrate, "demonstrate", Columns(row)) if self.demonstrate else gold
         )
         if given is None:
             return []
-        *earlier, reply = given if given and self._toolbox and isinstance(given, list) else [given]
-        if isinstance(reply, dict) and self._toolbox:
+        *earlier, reply = given if given and self.toolbox and isinstance(given, list) else [given]
+        if isinstance(reply, dict) and self.toolbox:
             reply = completion_text([reply]) or reply
         if not isinstance(reply, str) or not all(
             isinstance(e, dict) and "role" in e for e in earlier
         ):
-            or_turns = ", or a list of tool calls and then text" * bool(self._toolbox)
+            or_turns = ", or a list of tool calls and then text" if self.toolbox else ""
             raise CourseError(
                 f"The task's `demonstrate` must return text{or_turns}, not {given!r:.60}."
             )
@@ -299,19 +337,19 @@ class Task:
 
         With tools, it is the last turn of `demonstrated_episode`.
         """
-        return turns[-1] if (turns := self._good_turns(row)) else None
+        return turns[-1] if (turns := self.good_turns(row)) else None
 
     def demonstrated_episode(self, row: Row) -> Episode | None:
         """The demonstration with its tools run. Its `messages` are the whole completion."""
-        if not (turns := self._good_turns(row)):
+        if not (turns := self.good_turns(row)):
             return None
-        episode = Episode(self._toolbox, row)
+        episode = Episode(self.toolbox, row)
         episode.replay(turns)
         return episode
 
-    def _with_rewards_loaded(self) -> "Task":
-        """Runs each file that a reward names, once. Every other name must be the library's."""
-        names = [each for each in self._listed_rewards if isinstance(each, str)]
+    def with_rewards_loaded(self) -> "Task":
+        """Run each file that a reward names, once. Every other name must be the library's."""
+        names = [each for each in self.listed_rewards if isinstance(each, str)]
         known = [CORRECTNESS, *rewards_by_name()]
         for name in names:
             if name not in known and ".py:" not in name:
@@ -322,18 +360,19 @@ class Task:
         if not (own := load_objects([name for name in names if name not in known], "function")):
             return self
         listed = [
-            own.get(each, each) if isinstance(each, str) else each for each in self._listed_rewards
+            own.get(each, each) if isinstance(each, str) else each for each in self.listed_rewards
         ]
         return replace(self, rewards=listed)
 
-    def _require_scorable(self, rows: Sequence[Row], source: str, judges: int = 0) -> None:
-        """What can be told about the rewards before any model loads."""
+    def require_scorable(self, rows: Sequence[Row], source: str, judges: int = 0) -> None:
+        """Refuse rewards that cannot score these rows, before any model loads."""
         if self.reward_weights is not None:
-            checked_weights(self.reward_weights, len(self._listed_rewards) + judges)
-        if self._needs_answer:
+            checked_weights(self.reward_weights, len(self.listed_rewards) + judges)
+        if self.needs_answer:
             require_golds(rows, source)
-        for reward in filter(callable, self._listed_rewards):
-            check_signature(reward, [*rows[0], *["environments"] * bool(self.environment)])
+        columns = [*rows[0], "environments"] if self.environment else list(rows[0])
+        for reward in filter(callable, self.listed_rewards):
+            check_signature(reward, columns)
 
     def rubric(
         self,
@@ -344,9 +383,9 @@ class Task:
         reward_model: Reward | None = None,
     ) -> Rubric:
         """The rewards, for a model with these end tokens. The check pays only a finished reply."""
-        task, tags = self._with_rewards_loaded(), tags or self.tags or DEFAULT_TAGS
+        task, tags = self.with_rewards_loaded(), tags or self.tags or DEFAULT_TAGS
         if isinstance(given := task.rewards, Rubric):
-            if own := task._toolbox.reward:
+            if own := task.toolbox.reward:
                 named = dict(zip(given.names, given.functions, strict=True)) | {own.__name__: own}
                 given = Rubric(named, [*given.weights, 1.0])
             return given.reweighted(task.reward_weights)
@@ -355,7 +394,7 @@ class Task:
             is_usual = task.check is gives_answer
             right = make_correctness_reward(tags) if is_usual else check_as_reward(task.check, tags)
             named[CORRECTNESS] = finished_only(right, end_token_ids)
-        functions = [named[r] if isinstance(r, str) else r for r in task._listed_rewards]
+        functions = [named[r] if isinstance(r, str) else r for r in task.listed_rewards]
         return Rubric([*functions, *filter(None, [reward_model])], task.reward_weights)
 
 
@@ -371,7 +410,4 @@ class BuiltIn:
     examples: Callable[[str], Iterable[Row]] | None = None  # by difficulty, for a few-shot prompt
 
 
-def _built_in() -> dict[str, BuiltIn]:
-    from course_utils.tasks.registry import BUILT_IN  # which imports this file
-
-    return BUILT_IN
+BUILT_IN: dict[str, BuiltIn] = {}  # by name. registry.py fills it, since they are made of `Task`

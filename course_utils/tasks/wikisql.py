@@ -90,7 +90,7 @@ def _column_names(header: list[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Table:
+class WikiTable:
     """One of WikiSQL's tables, which a query knows as `t`."""
 
     columns: list[str]
@@ -98,7 +98,7 @@ class Table:
     rows: list[list[Any]]
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Table":
+    def from_record(cls, record: dict[str, Any]) -> "WikiTable":
         is_numeric = [kind == "real" for kind in record["types"]]
         rows = [
             [
@@ -109,8 +109,10 @@ class Table:
         ]
         return cls(_column_names(record["header"]), is_numeric, rows)
 
-    def blanked(self) -> "Table":
-        return Table(self.columns, self.is_numeric, [[None] * len(self.columns)] * len(self.rows))
+    def blanked(self) -> "WikiTable":
+        return WikiTable(
+            self.columns, self.is_numeric, [[None] * len(self.columns)] * len(self.rows)
+        )
 
     def described(self) -> str:
         """The columns, each with its first cell as an example."""
@@ -148,7 +150,7 @@ def _literal(value: Any, is_numeric: bool) -> str:
     return "'" + str(value).replace("'", "''") + "'"
 
 
-def _reference_query(parts: dict[str, Any], table: Table) -> str:
+def _reference_query(parts: dict[str, Any], table: WikiTable) -> str:
     query = f"SELECT {_AGGREGATES[parts['agg']].format(table.columns[parts['sel']])} FROM t"
     conditions = []
     for column, operator, value in parts["conds"]:
@@ -175,7 +177,7 @@ def _records(name: str) -> Iterator[dict[str, Any]]:
 
 def rows_from(questions: Any, tables: Any) -> list[Row]:
     """Rows from records in WikiSQL's own form. A question whose query finds nothing is left out."""
-    by_id = {record["id"]: Table.from_record(record) for record in tables}
+    by_id = {record["id"]: WikiTable.from_record(record) for record in tables}
     rows = []
     for record in questions:
         table = by_id[record["table_id"]]
@@ -211,7 +213,7 @@ def _rows(split: str) -> list[Row]:
 
 def gives_the_result(text: str, row: Row) -> bool:
     """Whether the reply's query gives the row's result, and gets it from the table's cells."""
-    table, query = Table(**row["table"]), query_in(text)
+    table, query = WikiTable(**row["table"]), query_in(text)
     result = table.result(query)
     if result is None or _comparable(result) != _comparable(row["result"]):
         return False

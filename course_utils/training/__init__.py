@@ -12,20 +12,19 @@ if TYPE_CHECKING:
     from course_utils.training.forecast import Plan, plan
     from course_utils.training.groups import follow_pass_rate, redraw_tied_groups
     from course_utils.training.guards import check_trainer
-    from course_utils.training.job import train
     from course_utils.training.live_curve import LiveRewardCurve
     from course_utils.training.plain.loop import train_plain
     from course_utils.training.plain.settings import LoopSettings
     from course_utils.training.preferences import train_reward_model
-    from course_utils.training.recording import record_run
+    from course_utils.training.run_keeper import record_run
     from course_utils.training.schedules import (
         refresh_reference,
         shrink_groups,
         steer_kl,
         steered_beta,
     )
-    from course_utils.training.tracing import Trace, trace_step
-    from course_utils.training.warming import warm_start
+    from course_utils.training.stages import train, warm_start
+    from course_utils.training.trace import Trace, trace_step
 
 __all__ = [
     "BatchPlan",

@@ -1,4 +1,4 @@
-"""From a profile and a task to a trainer, by way of the configs that TRL and PEFT take."""
+"""From a recipe to a trainer, by way of the configs that TRL and PEFT take."""
 
 from collections.abc import Collection
 from copy import deepcopy
@@ -13,24 +13,24 @@ from trl import GRPOConfig, GRPOTrainer
 from course_utils._console import notify
 from course_utils.data import Row
 from course_utils.errors import CourseError, did_you_mean, first_line
-from course_utils.models.judging import profile_rubric
-from course_utils.models.loading import end_token_ids, load_policy
-from course_utils.models.tool_template import allow_tool_calls, allow_tools_in
+from course_utils.models.loader import end_token_ids, load_policy
+from course_utils.models.reward_model import rubric_of
+from course_utils.models.tool_chat import allow_tool_calls, allow_tools_in
 from course_utils.profiles import Profile
 from course_utils.profiles.hardware import fit_to_hardware
 from course_utils.rewards.completions import tags_in_use
-from course_utils.tasks import Task
+from course_utils.tasks.recipe import Recipe
 from course_utils.training.batches import batch_plan
 from course_utils.training.engines import engine_asked_for, require_running
 from course_utils.training.fast.trainer import FastGRPOTrainer
 from course_utils.training.gpu_defaults import use_one_gpu
 from course_utils.training.groups import follow_pass_rate, redraw_tied_groups
 from course_utils.training.guards import check_trainer, refuse_stripped_tags
-from course_utils.training.interruptions import advice_on_memory
 from course_utils.training.rates import with_rate
 from course_utils.training.schedules import refresh_reference, shrink_groups, steer_kl
+from course_utils.training.setting_checks import refuse_old_options
+from course_utils.training.stops import advice_on_memory
 from course_utils.training.trl_hooks import fresh_environments
-from course_utils.training.validation import evaluates, refuse_old_options
 
 _VLLM_PROMPT_TOKENS = 2048
 _SET_ELSEWHERE = {
@@ -41,7 +41,7 @@ _SET_ELSEWHERE = {
 
 def _optional_settings(profile: Profile, rows_in_a_step: int) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    if evaluates(profile):
+    if profile.evaluates:
         # A GPU samples a whole step's rows in about the time of one group.
         rows = profile.micro_batch_size if profile.device == "cpu" else rows_in_a_step
         groups = max(rows // profile.num_generations, 1)
@@ -117,7 +117,7 @@ def grpo_config(profile: Profile, output_dir: str | Path) -> GRPOConfig:
 
 
 def lora_config(profile: Profile) -> LoraConfig | None:
-    """None for a full fine-tune."""
+    """Return PEFT's config for the profile's adapter, or None for a full fine-tune."""
     if not profile.lora_rank:
         return None
     return LoraConfig(
@@ -158,21 +158,20 @@ def _add_helpers(trainer: Any, profile: Profile) -> None:
         require_running(trainer, engine)
 
 
-def build_trainer(
-    profile: Profile, task: Task, rows: list[Row], held_out: list[Row], folder: Path
-) -> Any:
-    """The one way from settings to a trainer: every setting of the profile takes effect here."""
+def build_trainer(recipe: Recipe, rows: list[Row], held_out: list[Row], folder: Path) -> Any:
+    """Build the trainer for a recipe. Every setting of its profile takes effect here."""
+    profile, task = recipe.profile, recipe.task
     config, dataset = grpo_config(profile, folder), as_dataset(rows)
     if profile.lora_rank and "save_total_limit" not in profile.grpo:
         config.save_total_limit = None  # an adapter is small, and any of them may be the last good
     with advice_on_memory("loading"):
         model, tokenizer = load_policy(profile)
-        if toolbox := task._toolbox:
+        if toolbox := task.toolbox:
             allow_tool_calls(tokenizer, toolbox.tools_of(toolbox.new_environment()))
             config.max_tool_calling_iterations = toolbox.limits.turns
         allow_tools_in(tokenizer, [row["prompt"] for row in rows + held_out])
         tags = tags_in_use(tokenizer, rows[0]["prompt"], task.chat_template_kwargs, task.tags)
-        rubric = profile_rubric(profile, task, end_token_ids(model, tokenizer), tags)
+        rubric = rubric_of(recipe, end_token_ids(model, tokenizer), tags)
         config.reward_weights = rubric.weights
         if not profile.lora_rank and config.beta and config.device.type == "cuda":
             # TRL loads the reference again by name, and would spread it over every GPU in sight.
@@ -191,8 +190,9 @@ def build_trainer(
             )
         except (ValueError, ConnectionError, NotImplementedError) as error:
             raise CourseError(f"TRL cannot start with this: {first_line(error)}") from error
-    for weight, values in continued.items() if profile.load_in_4bit else ():
-        weight.data = values  # as they were before TRL rounded them to bf16
+    if profile.load_in_4bit:
+        for weight, values in continued.items():
+            weight.data = values  # as they were before TRL rounded them to bf16
     trainer.reward_func_names = list(rubric.names)
     if tags.prefilled and trainer.is_world_process_zero():
         notify(

@@ -12,7 +12,6 @@ from transformers import TrainerCallback
 from course_utils.errors import CourseError
 from course_utils.runs import Run
 from course_utils.runs.checkpoints import checkpoints_in, is_whole
-from course_utils.training.recording import save_model
 
 Entry = dict[str, Any]
 _TIED = "frac_reward_zero_std"
@@ -59,7 +58,7 @@ def _scored_steps(state: Any) -> list[Entry]:
 
 
 class CollapseGuard(TrainerCallback):
-    """With every group tied there is no gradient, so a collapsed run cannot recover.
+    """Stops a run that has collapsed. With every group tied, it has no gradient to recover by.
 
     While the reward is down, no old checkpoint is deleted. An adapter is small, so the last one
     that sampled a good batch is also held in memory, and saved if the run collapses.
@@ -101,7 +100,7 @@ class CollapseGuard(TrainerCallback):
             step, values = self.last_good
             for weight, value in zip(self.adapter, values, strict=True):
                 weight.data.copy_(value)
-            save_model(self.trainer, run, run.last_good_model, replace=True, step=step)
+            self.trainer.run_keeper.save_model(run.last_good_model, replace=True, step=step)
         shares = zip(log, _shares_of_the_best(log), strict=True)
         good_until = max(entry["step"] for entry, share in shares if share >= _GOOD)
         kept = [

@@ -14,9 +14,10 @@ import torch
 
 from course_utils.algorithm import total_rewards
 from course_utils.errors import CourseError, require_positive
-from course_utils.models.sampling import as_reply
+from course_utils.models.sampler import as_reply
 from course_utils.reading.records import Row
 from course_utils.training import trl_hooks
+from course_utils.training.trl_hooks import Part
 
 _MEMORY = 0.8  # the share of a level's pass rate that one more group leaves as it was
 _LEAST_WEIGHT = 0.03  # so that a level which looks hopeless, or mastered, is still tried
@@ -28,6 +29,7 @@ class _Group:
     completion_ids: list[list[int]]
     scores: torch.Tensor  # [completion, reward]
     totals: torch.Tensor
+    missing: torch.Tensor  # the scores that were not given, before the guard filled them in
 
     @property
     def is_mixed(self) -> bool:
@@ -45,7 +47,7 @@ class _Chooser:
             )
         self.trainer, self.redraws = trainer, 0
         self.column, self.rows_by_level = "", defaultdict[str, list[int]](list)
-        trl_hooks.ROLLOUTS.wrap(trainer, self.make_batch)
+        trl_hooks.ROLLOUTS.wrap(trainer, self.make_batch, Part.GROUP_CHOOSER)
 
     @classmethod
     def of(cls, trainer: Any) -> "_Chooser":
@@ -59,7 +61,7 @@ class _Chooser:
         return self.trainer.state.stateful_callbacks.setdefault("pass_rates", unknown)
 
     def draw_prompts(self, count: int, rng: random.Random) -> list[Row]:
-        """Each is repeated for its group. A group is likeliest to be mixed at a pass rate of ½."""
+        """Draw prompts, each repeated for its group. A pass rate of ½ mixes a group most often."""
         dataset = self.trainer.train_dataset
         pools: list[Any] = [range(len(dataset))] * count
         if self.column:
@@ -94,7 +96,13 @@ class _Chooser:
         scores = trl_hooks.REWARDS.call(trainer, rows, prompts, completions, ids)
         totals = total_rewards(scores, trainer.reward_weights.to(scores.device))
         parts = (slice(start, start + size) for start in range(0, len(rows), size))
-        return [_Group(rows[part], ids[part], scores[part], totals[part]) for part in parts]
+        missing = (
+            trainer.reward_guard.missing if hasattr(trainer, "reward_guard") else scores.isnan()
+        )
+        return [
+            _Group(rows[part], ids[part], scores[part], totals[part], missing[part])
+            for part in parts
+        ]
 
     def make_batch(self, original: Callable[..., Any], rows: list[Row]) -> Any:
         trainer = self.trainer
@@ -118,15 +126,12 @@ class _Chooser:
         kept = sorted(groups, key=lambda group: not group.is_mixed)[:wanted]
         ids = [each for group in kept for each in group.completion_ids]
 
-        def replay(prompt_ids: list[Any], *_: Any) -> Any:
-            if len(prompt_ids) != len(ids):
-                raise CourseError("Call shrink_groups after redraw_tied_groups, not before it.")
-            return ids, None, None
-
         scores = torch.cat([group.scores for group in kept])
+        if hasattr(trainer, "reward_guard"):  # it last saw the last draw, and not these groups
+            trainer.reward_guard.missing = torch.cat([group.missing for group in kept])
         with (
-            trl_hooks.ONE_TURN.replaced(trainer, replay),
-            trl_hooks.REWARDS.replaced(trainer, lambda *_: scores),
+            trl_hooks.ONE_TURN.wrapped(trainer, lambda *_: (ids, None, None), Part.REPLAY),
+            trl_hooks.REWARDS.wrapped(trainer, lambda *_: scores, Part.REPLAY),
         ):
             batch = original([row for group in kept for row in group.rows])
         # Kept groups are never all right or all wrong, so their own mean would hide any progress.
@@ -145,7 +150,7 @@ class _Chooser:
 
 
 def redraw_tied_groups(trainer: Any, redraws: int = 2) -> None:
-    """Dynamic sampling, as in DAPO. Call before `trainer.train()`.
+    """Turn on dynamic sampling, as in DAPO.
 
     Tied groups give way to groups for new prompts, for at most `redraws` more rounds of sampling.
     The logged reward and length are over every group that was drawn.
@@ -159,7 +164,7 @@ def redraw_tied_groups(trainer: Any, redraws: int = 2) -> None:
 
 
 def follow_pass_rate(trainer: Any, column: str = "level") -> None:
-    """A curriculum. Call before `trainer.train()`.
+    """Turn on a curriculum.
 
     Prompts come most often from the levels that the model passes about half of the time. A row's
     level is its `column`, and passing is judged by the first reward, which should run from 0 to 1.
@@ -171,7 +176,7 @@ def follow_pass_rate(trainer: Any, column: str = "level") -> None:
             "switch the curriculum off."
         )
     if not chooser.column:
-        trl_hooks.REWARDS.wrap(trainer, chooser.note_pass_rates)
+        trl_hooks.REWARDS.wrap(trainer, chooser.note_pass_rates, Part.GROUP_CHOOSER)
     chooser.column = column
     chooser.rows_by_level.clear()
     for place, level in enumerate(trainer.train_dataset[column]):

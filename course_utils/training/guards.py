@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from course_utils._console import notify
+from course_utils._console import warn
 from course_utils.errors import CourseError, require_enough_prompts
-from course_utils.models.sampling import without_own_defaults
-from course_utils.rewards.calling import check_signature
+from course_utils.models.sampler import without_own_defaults
 from course_utils.rewards.completions import Tags
+from course_utils.rewards.rubric import check_signature
 from course_utils.training import trl_hooks
 from course_utils.training.gpu_defaults import keep_small_updates
 from course_utils.training.reward_guard import guard_rewards
-from course_utils.training.validation import require_known_choices
+from course_utils.training.setting_checks import require_known_choices
 
 _MOST_OVERFLOWS = 20  # by then the scale has halved from 65,536 to below 1
 _CALM_IT = (
@@ -66,7 +66,7 @@ def _check_data(trainer: Any) -> None:
 
 
 class _FirstBatch(TrainerCallback):
-    """These two can be chance, or a phase that passes, so they warn and do not stop the run."""
+    """Warns of a first batch that is cut off or tied. Either may pass, so the run goes on."""
 
     def __init__(self, trainer: Any, expect_cut_off: bool) -> None:
         self.trainer, self.expect_cut_off, self.is_done = trainer, expect_cut_off, False
@@ -77,14 +77,14 @@ class _FirstBatch(TrainerCallback):
         self.is_done = True
         cut_off = trl_hooks.metric(self.trainer, "completions/clipped_ratio")[-1]
         if cut_off > 0.5 and not self.expect_cut_off:
-            notify(
-                f"Warning: {cut_off:.0%} of the first batch was cut off at "
+            warn(
+                f"{cut_off:.0%} of the first batch was cut off at "
                 f"{args.max_completion_length} tokens. Unless you mean to teach brevity, raise "
                 "--max-new-tokens, and check that the model writes its end token."
             )
         if not any(sample["advantage"] for sample in trl_hooks.latest_samples(self.trainer)):
-            notify(
-                "Warning: every group in the first batch is tied, so it teaches nothing. If that "
+            warn(
+                "Every group in the first batch is tied, so it teaches nothing. If that "
                 "goes on, read the samples: the task may be too hard or too easy, the reward may "
                 "never fire, or the temperature may be too low."
             )
@@ -107,7 +107,7 @@ class NotFinite(CourseError):
 
 
 class FiniteGradient(TrainerCallback):
-    """One update with a NaN in it would spoil every weight."""
+    """Stops the run before an update with a NaN in it, which would spoil every weight."""
 
     def __init__(self, trainer: Any) -> None:
         self.accelerator, self.in_a_row = trainer.accelerator, 0
@@ -137,7 +137,8 @@ def refuse_stripped_tags(trainer: Any, tags: Tags) -> None:
         return
     wanted = ""
     for name, reward in zip(trainer.reward_func_names, trainer.reward_funcs, strict=True):
-        wanted += "".join(tags.markers) * bool(re.search("format|tag|trailing|reasoning", name))
+        if re.search("format|tag|trailing|reasoning", name):
+            wanted += "".join(tags.markers)
         with suppress(OSError, TypeError):
             wanted += inspect.getsource(reward)
     special = [each.content for each in tokenizer.added_tokens_decoder.values() if each.special]
@@ -149,8 +150,9 @@ def refuse_stripped_tags(trainer: Any, tags: Tags) -> None:
 
 
 def check_trainer(trainer: Any, *, expect_cut_off: bool = False) -> None:
-    """Call before `trainer.train()`. Refuses what cannot work, and has the first batch looked at
-    before its update, for completions that are cut off and groups that are tied.
+    """Refuse a trainer that cannot work, and guard the run that it is about to make.
+
+    The first batch is looked at for completions that are cut off and groups that are tied.
     `expect_cut_off` is for a run that means to teach brevity. From here on, the model's own
     sampling defaults are ignored, and a gradient that is not finite stops the run.
     """
@@ -162,6 +164,7 @@ def check_trainer(trainer: Any, *, expect_cut_off: bool = False) -> None:
     keep_small_updates(trainer)
     if any(isinstance(each, _FirstBatch) for each in trainer.callback_handler.callbacks):
         return  # as when a notebook's cell is run again
-    trl_hooks.ONE_TURN.wrap(trainer, partial(_sample_as_configured, trainer.model))
+    sample = partial(_sample_as_configured, trainer.model)
+    trl_hooks.ONE_TURN.wrap(trainer, sample, trl_hooks.Part.GUARDS)
     trainer.add_callback(FiniteGradient(trainer))
     trainer.add_callback(_FirstBatch(trainer, expect_cut_off))

@@ -1,9 +1,11 @@
 """Showing a run while it trains: a live curve in a notebook, and a line a step elsewhere."""
 
+import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from transformers import PrinterCallback, TrainerCallback
@@ -11,6 +13,7 @@ from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 
 from course_utils._console import duration, in_notebook, notify
 from course_utils.display.progress import progress
+from course_utils.runs import Run
 from course_utils.training.trl_hooks import latest_samples
 
 _SECONDS_BETWEEN_DRAWINGS = 5
@@ -104,3 +107,21 @@ def train_behind_a_bar(trainer: Any, label: str, steps: int) -> None:
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Progress(advance))
         trainer.train()
+
+
+@contextmanager
+def wandb_run(run: Run, is_main_process: bool) -> Iterator[None]:
+    """Open and close a run in Weights & Biases. The Trainer would never close one of its own."""
+    profile = run.profile
+    if not (profile.use_wandb and is_main_process):
+        yield
+        return
+    import wandb
+
+    with wandb.init(
+        project=profile.wandb_project or os.environ.get("WANDB_PROJECT", "grpo-course"),
+        name=profile.wandb_run_name or run.folder.name,
+        dir=os.environ.get("WANDB_DIR", run.folder),
+        config={"profile": profile.model_dump(mode="json")},
+    ):
+        yield

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from course_utils._files import is_occupied, require_writable, whole_folder
+from course_utils._files import require_free, whole_folder
 from course_utils.errors import CourseError, first_line
 from course_utils.models.libraries import quiet_libraries
 from course_utils.models.sources import find_model
@@ -36,9 +36,7 @@ def train_reward_model(
     are fields of TRL's RewardConfig. The folder returned is what `--reward-model` takes.
     """
     folder = Path(output_dir).expanduser()
-    require_writable(folder)
-    if is_occupied(folder):
-        raise CourseError(f"{folder} is not empty. Choose another folder.")
+    require_free(folder, called="folder")
     if not (chats := [_as_chats(pair, number) for number, pair in enumerate(pairs, start=1)]):
         raise CourseError("There are no pairs. Give some, with 'prompt', 'chosen' and 'rejected'.")
     device, source = resolve_device(device), find_model(model_name)
@@ -49,7 +47,7 @@ def train_reward_model(
     from transformers import PrinterCallback
     from trl import RewardConfig, RewardTrainer
 
-    from course_utils.models.loading import load_tokenizer
+    from course_utils.models.loader import load_tokenizer
     from course_utils.training.gpu_defaults import use_one_gpu
 
     defaults = {

@@ -9,7 +9,7 @@ from course_utils._console import notify
 from course_utils.models.libraries import quiet_libraries
 from course_utils.models.sources import find_model
 from course_utils.profiles import Profile
-from course_utils.profiles.settings import RELATIVE_RATES
+from course_utils.profiles.profile import RELATIVE_RATES
 
 # For a profile that gives no rate of either kind. GRPO's is low enough for long replies.
 _USUAL_RELATIVE_RATES = {"learning_rate": 1.1e-3, "warm_learning_rate": 5.4e-3}
@@ -18,9 +18,9 @@ _FULL_FINE_TUNE = 0.1  # of LoRA's rate, as is usual
 
 def worked_out_rate(profile: Profile, name: str = "learning_rate") -> tuple[float, float]:
     """The rate that suits the profile's model, to two digits, and the size of its weights."""
-    source = find_model(profile.start_from or profile.model_name)
+    source = find_model(profile.starting_point)
     quiet_libraries()
-    from course_utils.models.weight_size import weight_size
+    from course_utils.models.loader import weight_size
 
     size = weight_size(source.weights)
     rate = size * (getattr(profile, RELATIVE_RATES[name]) or _USUAL_RELATIVE_RATES[name])

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
-from course_utils.rewards.calling import Reward, RewardError, guarded, is_async
-from course_utils.rewards.rubric import unique_names
+from course_utils.rewards.rubric import Reward, RewardError, guarded, is_async, unique_names
 from course_utils.training import trl_hooks
 
 _MOST_UNSCORED_BATCHES = 3
@@ -24,15 +23,16 @@ class _RewardGuard:
         self.fault: RewardError | None = None
         self.missing = torch.empty(0, 0, dtype=torch.bool)  # [completion, reward]
         trainer.reward_func_names = unique_names(trainer.reward_func_names)
+        self.unguarded = dict(zip(trainer.reward_func_names, trainer.reward_funcs, strict=True))
         trainer.reward_funcs = [
             reward if isinstance(reward, torch.nn.Module) else self.noting_faults(reward, name)
             for reward, name in zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
         ]
-        trl_hooks.REWARDS.wrap(trainer, self.calculate)
-        trl_hooks.ROLLOUTS.wrap(trainer, self.logging_the_gaps)
+        trl_hooks.REWARDS.wrap(trainer, self.calculate, trl_hooks.Part.GUARDS)
+        trl_hooks.ROLLOUTS.wrap(trainer, self.logging_the_gaps, trl_hooks.Part.GUARDS)
 
     def noting_faults(self, reward: Reward, name: str) -> Reward:
-        """A fault is raised only after TRL has gathered the scores, or other ranks would hang."""
+        """Hold a fault back until TRL has gathered the scores, or other ranks would hang."""
         call = guarded(reward, name)
 
         def plain(**arguments: Any) -> list[Any]:
@@ -73,7 +73,7 @@ class _RewardGuard:
         return trainer.num_generations if trainer.model.training else trainer.num_generations_eval
 
     def count_unscored(self, missing: torch.Tensor) -> None:
-        """`missing` is [completion, reward], over all processes."""
+        """Log what was not scored. `missing` is [completion, reward], over all processes."""
         trainer, names = self.trainer, self.trainer.reward_func_names
         for name, count in zip(names, missing.sum(0).tolist(), strict=True):
             trl_hooks.metric(trainer, f"rewards/{name}/unscored").append(count)

@@ -12,11 +12,11 @@ from transformers import TrainerCallback
 
 from course_utils.errors import CourseError, require_positive
 from course_utils.training import trl_hooks
-from course_utils.training.validation import require_valid_stages
+from course_utils.training.setting_checks import require_valid_stages
 
 
 def _miss(kl: float, target: float) -> float:
-    """Bounded, so that a spike cannot throw β far, and nor can the KL of 0 that a run starts at."""
+    """Return log(kl / target), bounded so that neither a spike nor a KL of 0 throws β far."""
     return min(max(math.log(max(kl, 1e-12) / target), -1.0), 3.0) if math.isfinite(kl) else 3.0
 
 
@@ -49,7 +49,7 @@ class _Steering(TrainerCallback):
 
 
 def steer_kl(trainer: Any, target: float, *, rate: float = 0.1) -> None:
-    """Call before `trainer.train()`. β starts at the config's, and is logged as `beta`."""
+    """Steer β towards a target KL. It starts at the config's, and is logged as `beta`."""
     require_positive(target=target, rate=rate)
     if not trainer.beta > 0:
         raise CourseError("With beta=0 the KL is not measured. Start it above 0, such as 0.04.")
@@ -73,7 +73,7 @@ def _copy_policy(trainer: Any) -> None:
 
 
 def _keep_in_checkpoints(trainer: Any) -> None:
-    """A second adapter is saved by PEFT. A second model would go back to the starting weights."""
+    """Save and load a whole reference model with each checkpoint. PEFT does so for an adapter."""
     reference = trainer.accelerator.unwrap_model(trainer.ref_model)
 
     def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
@@ -87,8 +87,8 @@ def _keep_in_checkpoints(trainer: Any) -> None:
         original(checkpoint, *args)
         load_model(reference, Path(checkpoint) / _FILE)
 
-    trl_hooks.SAVE.wrap(trainer, save)
-    trl_hooks.LOAD.wrap(trainer, load)
+    trl_hooks.SAVE.wrap(trainer, save, trl_hooks.Part.REFERENCE)
+    trl_hooks.LOAD.wrap(trainer, load, trl_hooks.Part.REFERENCE)
 
 
 class _Refresh(TrainerCallback):
@@ -105,7 +105,7 @@ class _Refresh(TrainerCallback):
 
 
 def refresh_reference(trainer: Any, every: int) -> None:
-    """Call before `trainer.train()`. Every so many steps, the policy becomes the reference."""
+    """Make the policy the new reference, every so many steps."""
     require_positive(every=every)
     if not trainer.beta:
         raise CourseError("With beta=0 there is no reference to refresh. Set it above 0.")
@@ -125,7 +125,7 @@ def refresh_reference(trainer: Any, every: int) -> None:
 
 
 def shrink_groups(trainer: Any, stages: Mapping[int, int]) -> None:
-    """Call before `trainer.train()`. With {100: 4}, groups have 4 completions after step 100.
+    """Shrink the groups in stages: with {100: 4}, they have 4 completions after step 100.
 
     A step keeps its prompts and has fewer completions. The size is logged as `group_size`.
     """
@@ -145,4 +145,4 @@ def shrink_groups(trainer: Any, stages: Mapping[int, int]) -> None:
         finally:
             trainer.num_generations = full
 
-    trl_hooks.ROLLOUTS.wrap(trainer, generate)
+    trl_hooks.ROLLOUTS.wrap(trainer, generate, trl_hooks.Part.GROUP_SIZE)

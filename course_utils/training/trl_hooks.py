@@ -6,16 +6,50 @@ read TRL's change, adapt whatever uses the hook, and then update the digest.
 """
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from functools import partial, update_wrapper
 from typing import Any
-from unittest.mock import patch
 
 from trl import GRPOTrainer
 
 from course_utils.rewards import transcript
+
+
+class Part(IntEnum):
+    """The parts of the course that wrap TRL's methods, from the outermost to the innermost.
+
+    This order holds whichever was attached first, so a user may call the helpers in any order.
+    """
+
+    REPLAY = auto()  # gives TRL groups that were sampled and scored already
+    OBSERVER = auto()  # only watches, as the tracer does
+    RUN_KEEPER = auto()
+    REFERENCE = auto()
+    GROUP_SIZE = auto()
+    GROUP_CHOOSER = auto()
+    GUARDS = auto()
+    ENVIRONMENTS = auto()
+
+
+Wrapper = Callable[..., Any]  # called as wrapper(original, ...)
+
+
+class _Chain:
+    """The one owner of a wrapped method. It calls each part's wrapper around the next."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        update_wrapper(self, method)
+        self.method = method
+        self.links: list[tuple[Part, Wrapper]] = []
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        call = self.method
+        for _, wrapper in sorted(self.links, key=lambda link: -link[0]):
+            call = partial(wrapper, call)
+        return call(*arguments, **options)
 
 
 @dataclass(frozen=True)
@@ -23,14 +57,24 @@ class Hook:
     method: str
     digest: str
 
-    def wrap(self, trainer: Any, wrapper: Callable[..., Any]) -> None:
-        """From now on, this trainer's method calls `wrapper(original, ...)`."""
-        original = getattr(trainer, self.method)
-        setattr(trainer, self.method, update_wrapper(partial(wrapper, original), original))
+    def wrap(self, trainer: Any, wrapper: Wrapper, part: Part = Part.OBSERVER) -> None:
+        """Have this trainer's method call `wrapper(original, ...)` from now on."""
+        if not isinstance(chain := getattr(trainer, self.method), _Chain):
+            setattr(trainer, self.method, chain := _Chain(chain))
+        chain.links.append((part, wrapper))
 
-    def replaced(self, trainer: Any, stand_in: Callable[..., Any]) -> AbstractContextManager[Any]:
-        """For the length of a `with` block."""
-        return patch.object(trainer, self.method, stand_in)
+    @contextmanager
+    def wrapped(self, trainer: Any, wrapper: Wrapper, part: Part = Part.OBSERVER) -> Iterator[None]:
+        """Wrap the method for the length of a `with` block."""
+        was_its_own = self.method in vars(trainer)
+        self.wrap(trainer, wrapper, part)
+        chain = getattr(trainer, self.method)
+        try:
+            yield
+        finally:
+            chain.links.remove((part, wrapper))
+            if not (chain.links or was_its_own):
+                delattr(trainer, self.method)
 
     def call(self, trainer: Any, *arguments: Any) -> Any:
         return getattr(trainer, self.method)(*arguments)
@@ -46,7 +90,7 @@ ROLLOUTS = Hook("_generate_and_score_completions", "cbf5f031aaf7")
 EPISODES = Hook("_generate", "aa81c06f4213")
 TEMPLATE = Hook("_tokenize_prompts", "ce7d47f0334a")
 ONE_TURN = Hook("_generate_single_turn", "3832c0061a5c")
-# models/turns.py repeats these two for evaluation.
+# models/tool_chat.py repeats these two for evaluation.
 TOOL_TURNS = Hook("_tool_call_loop", "700964badf04")
 TOOL_RESULTS = Hook("_get_tool_suffix_ids", "1a6f95199ae8")
 REWARDS = Hook("_calculate_rewards", "736ae29b0838")
@@ -57,7 +101,7 @@ LOAD = Hook("_load_from_checkpoint", "a2804e8d93a2")
 
 
 def metric(trainer: Any, name: str) -> list[float]:
-    """Its values since the last log line, which will hold their mean. Append to log your own."""
+    """Return a metric's values since the last log line. Append to them to log your own."""
     return trainer._metrics["train" if trainer.model.training else "eval"][name]
 
 
@@ -66,7 +110,7 @@ def passes_made(trainer: Any) -> int:
 
 
 def is_within_a_reused_batch(trainer: Any, passes: int | None = None) -> bool:
-    """After this many passes, or now. Only GRPO reuses batches."""
+    """Whether a sampled batch is part-used after this many passes, or now. Only GRPO reuses one."""
     if not isinstance(trainer, GRPOTrainer):
         return False
     lasts = trainer.args.steps_per_generation * trainer.args.num_iterations
@@ -93,7 +137,7 @@ def fresh_environments(trainer: Any) -> None:
             pool.clear()
         return original(*arguments)
 
-    ROLLOUTS.wrap(trainer, rollouts)
+    ROLLOUTS.wrap(trainer, rollouts, Part.ENVIRONMENTS)
 
 
 def forget_progress(trainer: Any) -> None:

@@ -14,15 +14,15 @@ from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from course_utils._console import notify
 from course_utils.models.fast.coverage import why_model_is_not_covered
 from course_utils.models.fast.proof import is_measured
-from course_utils.models.loading import load_policy
-from course_utils.models.tool_template import allow_tools_in
-from course_utils.models.turns import ToolChat
+from course_utils.models.loader import load_policy
+from course_utils.models.tool_chat import ToolChat, allow_tools_in
 from course_utils.profiles import Profile
 from course_utils.reading.records import Row
 from course_utils.rewards.completions import Tags, tags_in_use
 from course_utils.tasks import Task
-from course_utils.tasks.episodes import Episode
 from course_utils.tasks.proof import passes_check
+from course_utils.tasks.recipe import Recipe
+from course_utils.tasks.tools import Episode
 from course_utils.training.builder import lora_config
 from course_utils.training.fast.direct import DirectScorer, trainable_decoder
 from course_utils.training.fast.layers import quick_layers
@@ -30,8 +30,8 @@ from course_utils.training.fast.proof import why_loss_is_unproven
 from course_utils.training.fast.scoring import Rollout, Scorer
 from course_utils.training.fast.workspace import Workspace
 from course_utils.training.gpu_defaults import use_one_gpu
-from course_utils.training.interruptions import advice_on_memory
 from course_utils.training.rates import worked_out_rate
+from course_utils.training.stops import advice_on_memory
 
 
 class FastSFTTrainer(SFTTrainer):
@@ -123,9 +123,8 @@ def warm_rate(profile: Profile) -> float:
     return profile.warm_learning_rate or worked_out_rate(profile, "warm_learning_rate")[0]
 
 
-def build_warm_trainer(
-    profile: Profile, task: Task, examples: list[tuple[Row, Any]], folder: Path
-) -> Any:
+def build_warm_trainer(recipe: Recipe, examples: list[tuple[Row, Any]], folder: Path) -> Any:
+    profile, task = recipe.profile, recipe.task
     config = SFTConfig(
         output_dir=str(folder),
         per_device_train_batch_size=profile.warm_batch_size,
@@ -152,8 +151,8 @@ def build_warm_trainer(
     tags = tags_in_use(tokenizer, examples[0][0]["prompt"], task.chat_template_kwargs, task.tags)
     end = get_chat_template_end_of_turn_token_id(tokenizer)
     end = tokenizer.eos_token_id if end is None else end
-    if task._toolbox:
-        chat = ToolChat(tokenizer, task._toolbox, task.chat_template_kwargs)
+    if task.toolbox:
+        chat = ToolChat(tokenizer, task.toolbox, task.chat_template_kwargs)
         rows = [_tokenised_episode(episode, chat) for _, episode in examples]
     else:
         rows = [_tokenised(row, reply, tokenizer, task, tags, end) for row, reply in examples]

@@ -83,14 +83,14 @@ def test_answers_are_what_their_owner_sees(name, shown):
         (7.25, "[<10]0.0;0", "7.25"),
     ],
 )
-def test_number_formats(tmp_path, caplog, value, look, shown):
+def test_number_formats(tmp_path, warned, value, look, shown):
     book = openpyxl.Workbook()
     book.active.append(["question", "answer"])
     book.active.append(["Q", value])
     book.active["B2"].number_format = look
     book.save(tmp_path / "a.xlsx")
     assert answers(tmp_path / "a.xlsx") == [shown]
-    assert ("as they are stored" in caplog.text) == look.startswith("[<")
+    assert ("as they are stored" in warned.text) == look.startswith("[<")
 
 
 @pytest.mark.parametrize(
@@ -126,12 +126,12 @@ def test_options_in_a_list_are_lettered_and_so_is_an_answer_that_counts_them():
     assert questions(rows)[0] == "Red?\n\nA) sky\nB) blood" and answers(rows) == ["A", "B"]
 
 
-def test_a_passage_is_joined_and_other_text_gets_a_warning(caplog):
+def test_a_passage_is_joined_and_other_text_gets_a_warning(warned):
     text = "Ann has four red apples."
     assert questions([{"question": "How many?", "context": text}]) == [f"{text}\n\nHow many?"]
-    assert questions([{"question": "How many?", "explanation": text}]) and not caplog.text
+    assert questions([{"question": "How many?", "explanation": text}]) and not warned.text
     rows = [{"question": "How many?", "scenario": text, "answer": 4}]
-    assert questions(rows) == ["How many?"] and "'{question} {scenario}'" in caplog.text
+    assert questions(rows) == ["How many?"] and "'{question} {scenario}'" in warned.text
 
 
 @pytest.mark.parametrize("column", [None, "reward_model", "reward_model.ground_truth"])
@@ -190,9 +190,9 @@ main(["data", "a.csv"])
 
 
 @pytest.mark.parametrize("role", [" user ", "User.", "Human:", "\uff55\uff53\uff45\uff52"])
-def test_a_role_is_known_however_it_is_typed(role, caplog):
+def test_a_role_is_known_however_it_is_typed(role, warned):
     assert load_rows([{"prompt": [{"role": role, "content": "2+2?"}]}])[0]["prompt"] == CHAT
-    assert not caplog.text
+    assert not warned.text
 
 
 def test_an_unknown_role_is_refused():

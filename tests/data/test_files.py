@@ -9,6 +9,7 @@ import pytest
 from course_utils import CourseError
 from course_utils.data import load_rows
 from course_utils.reading import records
+from course_utils.tasks import Task
 
 PAIRS = [("Café, or\ntea?", "007"), ("Why?", "NA"), ("Half?", "0.50")]
 FRAME = pd.DataFrame(PAIRS, columns=["question", "answer"])
@@ -56,11 +57,11 @@ def test_every_form_gives_the_same_rows(tmp_path, name, content):
     assert pairs(written(tmp_path, name, content)) == PAIRS
 
 
-def test_another_alphabet_is_guessed_aloud_or_named(tmp_path, caplog):
+def test_another_alphabet_is_guessed_aloud_or_named(tmp_path, warned):
     question = "Сколько яблок осталось у Маши, если она съела два из пяти?"
     path = written(tmp_path, "a.csv", f'question,answer\n"{question}",3'.encode("cp1251"))
-    assert pairs(path, encoding="cp1251") == [(question, "3")] and not caplog.text
-    assert pairs(path) == [(question, "3")] and "--encoding" in caplog.text
+    assert pairs(path, encoding="cp1251") == [(question, "3")] and not warned.text
+    assert pairs(path) == [(question, "3")] and "--encoding" in warned.text
 
 
 def test_a_workbook_gives_what_its_sheet_shows(tmp_path):
@@ -91,7 +92,7 @@ def test_prompts_alone(tmp_path):
         written(tmp_path, "a.txt", "\n\n".join(prompts)),
         written(tmp_path, "a.json", json.dumps(prompts)),
     ):
-        assert load_rows(source, needs_answer=True) == expected
+        assert Task(source).load() == expected
 
 
 def test_chosen_columns_and_the_others(tmp_path):
@@ -182,9 +183,9 @@ def test_a_hub_dataset_that_cannot_be_had(monkeypatch):
         load_rows("some/where")
 
 
-def test_a_file_in_two_encodings_is_shown_as_it_was_read(tmp_path, caplog):
+def test_a_file_in_two_encodings_is_shown_as_it_was_read(tmp_path, warned):
     path = written(tmp_path, "a.csv", "question,answer\nCafé,1\n".encode() + b"Caf\xe9,2")
     load_rows(path)
-    assert "CafÃ©" in caplog.text
+    assert "CafÃ©" in warned.text
     with pytest.raises(CourseError, match="line 3, is not utf-8"):
         load_rows(path, encoding="utf-8")

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from course_utils import CourseError
-from course_utils.evaluation import answering, candidate, evaluate
+from course_utils.evaluation import evaluate, replies
 
 SMALL = {"limit": 8, "batch_size": 4}
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(candidate, "unfinished_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(replies, "unfinished_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 
@@ -24,7 +24,7 @@ def batches(monkeypatch):
     class Counter:
         count, stop_at = 0, None
 
-    def counted(*arguments, real=answering.reply_batches, **options):
+    def counted(*arguments, real=replies.reply_batches, **options):
         for batch in real(*arguments, **options):
             if Counter.count == Counter.stop_at:
                 Counter.stop_at = None
@@ -32,7 +32,7 @@ def batches(monkeypatch):
             Counter.count += 1
             yield batch
 
-    monkeypatch.setattr(answering, "reply_batches", counted)
+    monkeypatch.setattr(replies, "reply_batches", counted)
     return Counter
 
 
@@ -71,10 +71,10 @@ def test_a_folder_is_reused_for_the_same_request_and_refused_for_another(batches
     assert Path("out/notes.txt").exists()
 
 
-def test_a_cache_that_cannot_be_written_does_not_stop_it(cache, caplog):
+def test_a_cache_that_cannot_be_written_does_not_stop_it(cache, warned):
     cache.write_text("a file is in the way")
     assert len(evaluate("tiny", **SMALL).model.answers) == 8
-    assert caplog.text.count("cannot be saved") == 1
+    assert warned.text.count("cannot be saved") == 1
 
 
 def test_overwriting_keeps_the_old_results_until_the_new_ones_are_ready(tmp_path):

@@ -45,14 +45,14 @@ def test_a_file_is_used_whole_and_in_order_at_any_batch_size(tiny_run, tmp_path)
     assert one == many
 
 
-def test_scoring_a_run_on_its_own_training_file_says_so(tmp_path, caplog):
+def test_scoring_a_run_on_its_own_training_file_says_so(tmp_path, warned):
     rows = "".join(f"What is {n} plus 2?,{n + 2}\n" for n in range(60))
     (tmp_path / "q.csv").write_text("question,answer\n" + rows)
     held_out = evaluate(train("tiny", dataset="q.csv", split="train", max_steps=1).folder)
-    assert held_out.split == "test" and "trained on" not in caplog.text
+    assert held_out.split == "test" and "trained on" not in warned.text
     whole = train("tiny", dataset="q.csv", max_steps=1)
     assert len(evaluate(whole.folder, dataset="q.csv").model.answers) == 60
-    assert "trained on" in caplog.text
+    assert "trained on" in warned.text
 
 
 def test_cut_off_answers_are_counted():

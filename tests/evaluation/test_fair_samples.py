@@ -8,7 +8,7 @@ import pytest
 
 from course_utils import CourseError
 from course_utils.evaluation import compare, evaluate, sample, wilson_interval
-from course_utils.evaluation.examples import worked_examples
+from course_utils.evaluation.few_shot import worked_examples
 from course_utils.evaluation.statistics import (
     allowing_for_groups,
     design_effect,

@@ -20,14 +20,16 @@ from course_utils.evaluation import (
     split_gain,
     with_examples,
 )
-from course_utils.evaluation.examples import worked_examples
-from course_utils.evaluation.marking import Script, checked
-from course_utils.models.loading import load_for_inference
+from course_utils.evaluation.exam import Exam
+from course_utils.evaluation.examiner import checked
+from course_utils.evaluation.few_shot import worked_examples
+from course_utils.evaluation.replies import Replies
+from course_utils.models.loader import load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.profiles import load_profile
 from course_utils.rewards import Reply, Tags, is_correct
 from course_utils.tasks.checks import gives_answer
-from course_utils.tasks.registry import task_of
+from course_utils.tasks.recipe import Recipe, task_of
 from course_utils.training import train
 from tests.small_models import small_model
 
@@ -42,7 +44,8 @@ def answer(text, gold="14", tokens=5):
 def test_unreadable_replies_are_counted_apart_from_wrong_ones():
     replies = [Reply(text, [], False) for text in ("14", "15", "at least 14", "12 or 14")]
     rows = [{"prompt": [{"role": "user", "content": "Question"}], "answer": "14"}] * len(replies)
-    summary = checked(gives_answer, rows, Script(replies, Tags())).to_dict()
+    exam = Exam(Recipe.of_prompt_only(None), rows, gives_answer)
+    summary = checked(exam, Replies(replies, Tags())).to_dict()
     assert (summary["accuracy"], summary["unreadable"]) == (0.25, 2)
 
 
@@ -136,11 +139,11 @@ def test_damage_shows_as_forgetting(tiny):
     assert same.forgetting.gain == 0 and len(same.text_losses) == 2
 
 
-def test_training_rows_are_found_in_another_file_despite_case_and_spacing(tiny_run, caplog):
+def test_training_rows_are_found_in_another_file_despite_case_and_spacing(tiny_run, warned):
     seen = word_problems("train", difficulty="easy")[5].question.upper().replace(" ", "  ")
     Path("q.json").write_text(json.dumps([{"question": q, "answer": 1} for q in (seen, "New?")]))
     assert evaluate(tiny_run.folder, dataset="q.json").train_overlap == 1
-    assert "1 of these 2 rows" in caplog.text
+    assert "1 of these 2 rows" in warned.text
     assert evaluate("tiny", dataset="q.json").train_overlap is None
 
 
@@ -167,12 +170,12 @@ def test_without_golds_mean_rewards_are_compared(cli, tiny_run, prompts_only):
     assert "Gain in mean reward" in words and "Accuracy" not in words
 
 
-def test_a_run_without_golds_is_scored_by_its_own_rewards(prompts_only, caplog):
+def test_a_run_without_golds_is_scored_by_its_own_rewards(prompts_only, warned):
     run = train("tiny", dataset="prompts.txt", rewards=["mine.py:worked", "length"], max_steps=1)
     assert evaluate(run.folder, baseline="base", dataset="prompts.txt", limit=4).reward_comparison
     Path("prompts.txt").rename("moved.txt")
     assert evaluate(run.folder, dataset="moved.txt", limit=4).train_overlap is None
-    assert "Cannot check" in caplog.text
+    assert "Cannot check" in warned.text
 
 
 def test_a_checker_and_a_function_of_ones_own():

@@ -4,7 +4,7 @@ from pathlib import Path
 import papermill
 import pytest
 
-from course_utils.evaluation.saving import read_record
+from course_utils.evaluation.folder import read_record
 from course_utils.lessons import notebooks, trained_model
 from course_utils.models.sources import REFERENCE_ADAPTER
 from course_utils.profiles import load_profile

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from course_utils import CourseError
 from course_utils.evaluation import evaluate
 from course_utils.export import gguf, merge, read_export
-from course_utils.models.loading import load_base, load_for_inference
+from course_utils.models.loader import load_base, load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.training import train
 
@@ -133,12 +133,12 @@ def qlora_run(tmp_path_factory):
     return train("tiny", output_dir=folder, load_in_4bit=True, max_steps=2, learning_rate=2e-4)
 
 
-def test_a_qlora_adapter_goes_into_the_weights_that_it_was_trained_on(qlora_run, caplog):
+def test_a_qlora_adapter_goes_into_the_weights_that_it_was_trained_on(qlora_run, warned):
     chosen = read_export(merge(qlora_run.folder, "chosen"))
-    assert chosen.route == "dequantised" and not caplog.text
+    assert chosen.route == "dequantised" and not warned.text
     other = read_export(merge(qlora_run.folder, "other", route="original"))
     assert chosen.drift.largest_logit_change < 1e-3 < 0.1 < other.drift.largest_logit_change
-    assert "Evaluate it before" in caplog.text
+    assert "Evaluate it before" in warned.text
 
 
 def test_an_adapter_with_no_record_must_be_given_its_route(qlora_run):

@@ -5,7 +5,7 @@ import pytest
 
 from course_utils import CourseError
 from course_utils.evaluation import evaluate
-from course_utils.export import merge, pack, packing
+from course_utils.export import archive, merge, pack
 from course_utils.models.sources import find_model
 from course_utils.training import train
 
@@ -69,7 +69,7 @@ def test_it_never_replaces_other_files_or_writes_into_the_model(merged, tiny_run
 
 
 def test_a_drive_that_is_not_mounted_is_noticed(merged, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "_COLAB_DRIVE", tmp_path.resolve() / "drive")
+    monkeypatch.setattr(archive, "_COLAB_DRIVE", tmp_path.resolve() / "drive")
     with pytest.raises(CourseError, match="not mounted"):
         pack(merged, "drive/MyDrive/mine")
     assert not Path("drive").exists()

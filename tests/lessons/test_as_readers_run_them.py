@@ -15,8 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Traine
 from trl import GRPOTrainer
 from trl.trainer.utils import pad
 
-from course_utils.models.loading import load_base
-from course_utils.selfcheck.steps import fp16_on_a_cpu
+from course_utils.models.loader import load_base
+from course_utils.selfcheck.checks import fp16_on_a_cpu
 from course_utils.training import LoopSettings, train, trl_hooks
 from course_utils.training.plain.gradient import Experience, accumulate_gradient
 from course_utils.training.plain.rollouts import Rollouts

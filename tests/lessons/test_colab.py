@@ -6,8 +6,7 @@ import pytest
 
 from course_utils import CourseError
 from course_utils.lessons import build_colab
-from course_utils.lessons.colab.address import Address
-from course_utils.lessons.colab.building import as_form
+from course_utils.lessons.colab import Address, as_form
 from tests.course.checks import COPIES, LESSONS, ROOT
 
 GITHUB = "https://github.com/an-owner/a.course"

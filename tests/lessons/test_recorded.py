@@ -7,7 +7,7 @@ import pytest
 from course_utils import CourseError
 from course_utils.algorithm import VARIANTS
 from course_utils.lessons import recorded, recorded_answers, recorded_log, recorded_scores
-from course_utils.lessons.records import STUDIES, STUDY
+from course_utils.lessons.records import STUDIES
 from course_utils.profiles import load_profile
 from course_utils.rewards import is_correct
 from course_utils.runs import diagnose
@@ -15,7 +15,7 @@ from course_utils.runs.folder import SHIPPED, TRAINED_WITH, read_settings
 from course_utils.tasks import load_task
 from tests.course.checks import ROOT
 
-NAMES = sorted(path.stem for path in (STUDY / "answers").glob("*.jsonl"))
+NAMES = sorted(path.stem for path in (STUDIES / "reasoning-answers").glob("*.jsonl"))
 
 
 @pytest.mark.parametrize("name", NAMES)

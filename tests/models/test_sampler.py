@@ -10,7 +10,7 @@ from course_utils import CourseError
 from course_utils.models.fast import packing
 from course_utils.models.fast.coverage import why_defaults_are_not_covered, why_model_is_not_covered
 from course_utils.models.fast.sampler import Drawing, sample
-from course_utils.models.sampling import Sampler
+from course_utils.models.sampler import Sampler
 from tests.small_models import COVERED, DECODED, NOT_COVERED, small_model
 
 PROMPTS = [[9, 10, 11, 12, 13, 14, 15, 16], [20], [9, 10, 30], [20], [50, 51, 52, 53, 54]]

@@ -81,9 +81,9 @@ def test_a_faulty_reward_is_caught(score, expected):
     assert not report.passed and any(expected in pair for pair in found(report)), report
 
 
-def test_empty_reasoning_that_ties_is_a_note(caplog):
+def test_empty_reasoning_that_ties_is_a_note(warned):
     report = audit(correctness_reward)
-    assert not caplog.text
+    assert not warned.text
     assert report.passed and "empty reasoning" in [note.subject for note in report.notes]
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from course_utils import CourseError, rewards
 from course_utils.rewards import Tags
-from course_utils.rewards.checking import require_golds
+from course_utils.rewards.checker import require_golds
 
 TIDY = "<reasoning>\n6 + 8\n= 14\n</reasoning>\n<answer>\n14\n</answer>"
 MAKERS = [
@@ -53,9 +53,9 @@ def test_strict_correctness_needs_a_marker():
     assert reward(completions=["14", "#### 14"], answer=[14, 14]) == [0, 1]
 
 
-def test_an_unreadable_gold_is_reported_and_earns_nothing(caplog):
+def test_an_unreadable_gold_is_reported_and_earns_nothing(warned):
     assert rewards.correctness_reward(["??", "", "4"], ["??"] * 3) == [0, 0, 0]
-    assert caplog.text.count("'??' cannot be read") == 1
+    assert warned.text.count("'??' cannot be read") == 1
     with pytest.raises(CourseError, match=r"row 2 \('1/0'\)"):
         require_golds([{"answer": "1"}, {"answer": "1/0"}], "mine.csv")
 

@@ -16,9 +16,10 @@ from trl import GRPOTrainer
 from course_utils import CourseError
 from course_utils.evaluation import evaluate
 from course_utils.models import load_policy
-from course_utils.models.sampling import as_reply
+from course_utils.models.sampler import as_reply
 from course_utils.profiles import load_profile
-from course_utils.rewards import Reply, Rubric, audit, calling, completion_text, finished_only
+from course_utils.rewards import Reply, Rubric, audit, completion_text, finished_only
+from course_utils.rewards import rubric as rubric_module
 from course_utils.runs.checkpoints import is_whole
 from course_utils.tasks import Task
 from course_utils.training import LoopSettings, grpo_config, trace_step, train, train_plain
@@ -144,12 +145,12 @@ def unscored_at(*steps):
     return Task("arithmetic", rewards=judge)
 
 
-def test_an_unscored_batch_is_counted_and_written_as_null(capsys, caplog):
+def test_an_unscored_batch_is_counted_and_written_as_null(capsys, warned):
     run = train("tiny", task=unscored_at(2, 3), max_steps=4)
     assert [entry["rewards/judge/unscored"] for entry in run.metrics()] == [0, 32, 32, 0]
     assert run.metrics()[1]["reward"] is run.samples()[32]["rewards"]["judge"] is None
     json.dumps([run.metrics(), run.samples()], allow_nan=False)
-    assert "not scored" in capsys.readouterr().err and not caplog.text
+    assert "not scored" in capsys.readouterr().err and not warned.text
 
 
 def test_nothing_scored_for_several_steps_stops_with_a_checkpoint():
@@ -182,7 +183,7 @@ def test_a_reply_that_one_reward_leaves_out_is_moved_neither_up_nor_down():
     ids=repr,
 )
 def test_a_remote_reward_is_tried_again_if_its_fault_may_pass(monkeypatch, error, tries):
-    monkeypatch.setattr(calling, "RETRY_WAITS", (0, 0, 0))
+    monkeypatch.setattr(rubric_module, "RETRY_WAITS", (0, 0, 0))
 
     def failing(times):
         errors = [error] * times
@@ -201,8 +202,8 @@ def test_a_remote_reward_is_tried_again_if_its_fault_may_pass(monkeypatch, error
 
 def test_a_call_that_hangs_gets_a_notice(monkeypatch):
     said, was_told = [], threading.Event()
-    monkeypatch.setattr(calling, "PATIENCE", 0.05)
-    monkeypatch.setattr(calling, "notify", lambda text: said.append(text) or was_told.set())
+    monkeypatch.setattr(rubric_module, "PATIENCE", 0.05)
+    monkeypatch.setattr(rubric_module, "notify", lambda text: said.append(text) or was_told.set())
 
     def stuck(**_):
         return [was_told.wait(60)] * 4

@@ -47,7 +47,7 @@ def unfinish(run):
         shutil.rmtree(Path(run, name))
 
 
-def test_from_another_folder_and_after_the_project_has_moved(project, caplog):
+def test_from_another_folder_and_after_the_project_has_moved(project, warned):
     merge("project/runs/a", "project/merged")
     before = evaluate("project/runs/a")
     Path("elsewhere").mkdir()
@@ -58,7 +58,7 @@ def test_from_another_folder_and_after_the_project_has_moved(project, caplog):
     assert evaluate(merge("elsewhere/moved/runs/a", "outside")).model == before.model
     unfinish("elsewhere/moved/runs/a")
     assert len(train(output_dir="elsewhere/moved/runs/a", resume=True).metrics()) == 2
-    assert not caplog.text
+    assert not warned.text
 
 
 def test_a_task_that_cannot_be_loaded_is_not_replaced(project):
@@ -71,13 +71,13 @@ def test_a_task_that_cannot_be_loaded_is_not_replaced(project):
     assert merge("project/runs/a", "merged").exists()
 
 
-def test_code_from_elsewhere_is_run_only_when_asked(project, new_machine, caplog):
+def test_code_from_elsewhere_is_run_only_when_asked(project, new_machine, warned):
     new_machine()
     for model in ("project/runs/a", merge("project/runs/a", "merged")):
         with pytest.raises(CourseError, match="--trust-code"):
             evaluate(model)
     evaluate("tiny", baseline="project/runs/a", task="arithmetic", limit=2)
-    assert "Cannot check these rows" in caplog.text
+    assert "Cannot check these rows" in warned.text
     with pytest.raises(CourseError, match="--trust-code"):
         train(output_dir="project/runs/a", resume=True)
     assert not Path("project/was-run").exists()
@@ -93,10 +93,10 @@ def test_a_trusted_file_does_not_vouch_for_other_neighbours(project):
         evaluate("download/runs/a")
 
 
-def test_edited_code_is_still_trusted_but_does_not_resume(project, caplog):
+def test_edited_code_is_still_trusted_but_does_not_resume(project, warned):
     Path("project/task_helper.py").write_text("MARK = '+'")
     evaluate("project/runs/a")
-    assert "mine.py has changed since training" in caplog.text
+    assert "mine.py has changed since training" in warned.text
     unfinish("project/runs/a")
     with pytest.raises(CourseError, match=r"the code of mine\.py has changed"):
         train(output_dir="project/runs/a", resume=True)

@@ -10,11 +10,11 @@ from course_utils import CourseError
 from course_utils.data import load_rows
 from course_utils.evaluation import evaluate
 from course_utils.models import allow_tool_calls, end_token_ids
-from course_utils.models.sampling import as_reply
-from course_utils.models.tool_template import allow_tools_in
+from course_utils.models.sampler import as_reply
+from course_utils.models.tool_chat import allow_tools_in
 from course_utils.tasks import Task, calls_in, load_task, tool_call
 from course_utils.tasks.bfcl import makes_the_accepted_calls
-from course_utils.tasks.episodes import with_calls_as_text
+from course_utils.tasks.tools import with_calls_as_text
 from course_utils.training import train
 from tests.small_models import small_model
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from course_utils.runs.checkpoints import checkpoints_in, is_whole
-from course_utils.training import builder, live_curve, recording, train  # noqa: F401
+from course_utils.training import builder, live_curve, run_keeper, train  # noqa: F401
 
 torch.set_num_threads(1)  # a thread pool does not survive a fork
 root, settings = Path(sys.argv[1]), json.loads(sys.argv[2])

@@ -7,7 +7,7 @@ from trl import GRPOConfig, GRPOTrainer
 from course_utils import CourseError
 from course_utils.profiles import OLD_OPTIONS
 from course_utils.training import check_trainer, train
-from course_utils.training.validation import CHOICES
+from course_utils.training.setting_checks import CHOICES
 from tests.small_models import small_model
 from tests.training.rollouts import build
 

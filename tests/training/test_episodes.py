@@ -14,8 +14,7 @@ from trl.chat_template_utils import is_chat_template_prefix_preserving, parse_re
 
 from course_utils import CourseError
 from course_utils.evaluation import Chat, evaluate
-from course_utils.evaluation.answering import reply_batches
-from course_utils.evaluation.candidate import Asking
+from course_utils.evaluation.replies import Asking, reply_batches
 from course_utils.export import script
 from course_utils.models import allow_tool_calls, load_policy
 from course_utils.profiles import load_profile
@@ -23,12 +22,12 @@ from course_utils.rewards import audit, correctness_reward
 from course_utils.runs import read_run
 from course_utils.tasks import Task, ToolLimits, load_task, tool_call
 from course_utils.tasks.calculator import calculator
-from course_utils.tasks.episodes import Episode
-from course_utils.tasks.registry import task_of
+from course_utils.tasks.recipe import Recipe, task_of
+from course_utils.tasks.tools import Episode
 from course_utils.training import train, trl_hooks, warm_start
 from course_utils.training.builder import build_trainer
+from course_utils.training.demonstrations import warm_examples
 from course_utils.training.warm_trainer import build_warm_trainer
-from course_utils.training.warming import warm_examples
 from tests.training.rollouts import assert_same_training
 from tests.training.rollouts import train as gradients_of
 
@@ -103,7 +102,7 @@ def trainer_from(run, folder, **settings):
     small |= {"lora_rank": 8}
     profile = run.profile.replace(start_from=str(run.folder), device="cpu", **small | settings)
     task = task_of(profile)
-    return build_trainer(profile, task, task.load("train", 8), [], folder), task
+    return build_trainer(Recipe(profile, task), task.load("train", 8), [], folder), task
 
 
 def test_the_template_is_one_that_trl_accepts_and_reads_back(tiny):
@@ -164,7 +163,7 @@ def result_of(name, **arguments):
         [raises, sleeps, spins, waits, floods, exits, calculator],
         ToolLimits(2, 0.1, 80),
     )
-    toolbox = Task([], tools=tools, tool_limits=limits)._toolbox
+    toolbox = Task([], tools=tools, tool_limits=limits).toolbox
     return Episode(toolbox, {"prompt": []}).results(tool_call(name, **arguments))[0]["content"]
 
 
@@ -222,15 +221,13 @@ def test_the_audit_finds_a_reward_that_pays_for_a_tools_result():
 
 def test_the_warm_start_copies_only_the_models_turns(own_task, tmp_path):
     profile = load_profile("tiny", task=own_task, warm_examples=8, device="cpu")
-    chosen = warm_examples(profile, task := task_of(profile))
-    fast = build_warm_trainer(profile, task, chosen, tmp_path)
+    chosen = warm_examples(recipe := Recipe.of(profile))
+    fast = build_warm_trainer(recipe, chosen, tmp_path)
     labels = next(iter(fast.train_dataset))["labels"]
     copied = fast.processing_class.decode([label for label in labels if label != -100])
     assert copied == " >>> look(key=2)<|end|> It is 7.<|end|>"
     ours, theirs = (
-        gradients_of(build_warm_trainer(profile.replace(trainer=kind), task, chosen, tmp_path))[0][
-            0
-        ]
+        gradients_of(build_warm_trainer(recipe.changed(trainer=kind), chosen, tmp_path))[0][0]
         for kind in ("fast", "stock")
     )
     assert (ours - theirs).norm() <= 1e-4 * theirs.norm() > 0
@@ -252,7 +249,7 @@ def test_evaluation_plays_the_very_episodes_that_trl_does(which, limit, request,
     trl_hooks.REWARDS.wrap(trainer, note)
     trainer.train()
     (batch,) = reply_batches(
-        model, tokenizer, seen["rows"], Asking(limit, 64, toolbox=task._toolbox)
+        model, tokenizer, Recipe(load_profile("tiny"), task), seen["rows"], Asking(limit)
     )
     replies = [batch[row] for row in range(len(batch))]
     assert [reply.token_ids for reply in replies] == seen["ids"]

@@ -36,12 +36,12 @@ def test_base_weights_and_layers_are_untouched(tiny, tmp_path, architecture):
         ({"neftune_noise_alpha": 1}, "NEFTune"),
     ],
 )
-def test_a_fallback_trains_and_is_announced_once(tiny, tmp_path, caplog, settings, reason):
+def test_a_fallback_trains_and_is_announced_once(tiny, tmp_path, warned, settings, reason):
     trainer = build(FastGRPOTrainer, *small_model("llama", tiny), tmp_path, fixed=False, **settings)
     gradients, _ = train(trainer)
     assert gradients[-1].any()
     assert reason in trainer.fallbacks["sampling"]
-    assert sum(reason in message for message in caplog.messages) == 1
+    assert sum(reason in message for message in warned.messages) == 1
 
 
 def test_mixed_precision_samples_and_trains(tiny, tmp_path):

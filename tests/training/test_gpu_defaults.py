@@ -11,8 +11,8 @@ from course_utils.export import merge
 from course_utils.profiles import load_profile
 from course_utils.training import builder, grpo_config, train
 from course_utils.training.engines import require_engines
-from course_utils.training.job import prepare
-from course_utils.training.starting import Destination, resolve_settings
+from course_utils.training.run_start import Destination, recipe_to_train
+from course_utils.training.stages import prepare
 from tests.small_models import small_model
 
 
@@ -35,7 +35,7 @@ def test_a_gpu_evaluates_a_whole_steps_prompts_at_once():
 def test_a_qlora_adapter_takes_an_update_that_bf16_would_round_away():
     small = {"load_in_4bit": True, "precision": "bf16", "learning_rate": 5e-6, "max_steps": 2}
     where = Destination("run")
-    trainer, _ = prepare(*resolve_settings("tiny", where, **small), where)
+    trainer, _ = prepare(recipe_to_train("tiny", where, **small), where)
     weight = next(w for name, w in trainer.model.named_parameters() if "lora_A" in name)
     before = weight.detach().clone()
     trainer.train()

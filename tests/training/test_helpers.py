@@ -8,7 +8,7 @@ import torch
 from peft import get_peft_model
 
 from course_utils import CourseError
-from course_utils.models.loading import load_base
+from course_utils.models.loader import load_base
 from course_utils.profiles import Hardware, hardware, load_profile
 from course_utils.training import lora_config, steered_beta, train
 

@@ -53,7 +53,7 @@ FAULTS = {
 
 @pytest.mark.parametrize(("part", "fault"), FAULTS.values(), ids=FAULTS)
 def test_with_a_planted_fault_it_falls_back_and_says_so(
-    part, fault, tiny, tmp_path, monkeypatch, caplog
+    part, fault, tiny, tmp_path, monkeypatch, warned
 ):
     monkeypatch.setattr(*fault)
     fast, stock = (
@@ -63,7 +63,7 @@ def test_with_a_planted_fault_it_falls_back_and_says_so(
     torch.manual_seed(0)
     ours = train(fast)
     assert list(fast.fallbacks) == [part] and "in a trial here" in fast.fallbacks[part]
-    assert sum(f"Using TRL's own code for {part}" in line for line in caplog.messages) == 1
+    assert sum(f"Using TRL's own code for {part}" in line for line in warned.messages) == 1
     assert ours[0][0].any()
     if part == "scoring":
         assert_same_training(ours, train(stock))

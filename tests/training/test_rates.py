@@ -10,8 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from course_utils import CourseError
 from course_utils.evaluation import evaluate
-from course_utils.models.loading import load_base
-from course_utils.models.weight_size import weight_size
+from course_utils.models.loader import load_base, weight_size
 from course_utils.profiles import load_profile
 from course_utils.runs import read_run
 from course_utils.training import grpo_config, train, warm_start

@@ -191,7 +191,7 @@ def test_running_out_of_memory_ends_in_advice(method, first, monkeypatch):
         monkeypatch.setattr(kind, method, lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(CourseError, match=f"in this order: 1. {first}") as caught:
         train("tiny", device="cpu")
-    assert isinstance(caught.value, torch.OutOfMemoryError)
+    assert isinstance(caught.value.__cause__, RuntimeError | MemoryError)
 
 
 @pytest.mark.slow

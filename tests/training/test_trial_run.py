@@ -10,7 +10,7 @@ import pytest
 from course_utils import CourseError
 from course_utils.tasks import Task
 from course_utils.training import plan, train
-from course_utils.training.trial_run import StepSeconds, seconds_left
+from course_utils.training.forecast import StepSeconds, seconds_left
 
 
 def test_it_reports_the_first_steps_of_the_very_run_and_leaves_nothing(cli, tiny_run):

@@ -21,10 +21,10 @@ from course_utils.profiles import load_profile
 from course_utils.rewards import correctness_reward
 from course_utils.runs import read_run
 from course_utils.tasks import Task, load_task
-from course_utils.tasks.registry import task_of
+from course_utils.tasks.recipe import Recipe, task_of
 from course_utils.training import LoopSettings, train, train_plain, warm_start, warm_trainer
+from course_utils.training.demonstrations import warm_examples
 from course_utils.training.warm_trainer import build_warm_trainer
-from course_utils.training.warming import warm_examples
 from tests.training.rollouts import train as gradients_of
 
 
@@ -34,7 +34,7 @@ def weights(run):
 
 def examples(**settings):
     profile = load_profile("tiny", **settings)
-    return warm_examples(profile, task_of(profile))
+    return warm_examples(Recipe.of(profile))
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +66,9 @@ def test_resuming_is_exact_by_either_command(warm, cli):
 
 def test_its_gradient_is_stock_trls(tmp_path):
     profile = load_profile("tiny", task="steps", warm_examples=8, worked_share=0.5, device="cpu")
-    chosen = warm_examples(profile, task := task_of(profile))
+    chosen = warm_examples(recipe := Recipe.of(profile))
     (ours, our_log), (theirs, their_log) = (
-        gradients_of(build_warm_trainer(profile.replace(trainer=kind), task, chosen, tmp_path))
+        gradients_of(build_warm_trainer(recipe.changed(trainer=kind), chosen, tmp_path))
         for kind in ("fast", "stock")
     )
     assert (ours[0] - theirs[0]).norm() <= 1e-4 * theirs[0].norm() > 0
@@ -102,9 +102,9 @@ def test_the_share_that_is_worked_and_the_levels():
 def test_unworked_examples_can_repeat_the_questions_in_their_batch(tmp_path):
     sizes = {"warm_examples": 20, "worked_share": 0.4, "warm_batch_size": 5}
     profile = load_profile("tiny", task="steps", warm_same_questions=True, device="cpu", **sizes)
-    chosen = warm_examples(profile, task := task_of(profile))
+    chosen = warm_examples(recipe := Recipe.of(profile))
     assert (len(chosen), sum(reply.startswith("Steps:") for _, reply in chosen)) == (20, 8)
-    for batch in build_warm_trainer(profile, task, chosen, tmp_path).get_train_dataloader():
+    for batch in build_warm_trainer(recipe, chosen, tmp_path).get_train_dataloader():
         is_prompt = (batch["labels"] == -100) & batch["attention_mask"].bool()
         prompts = zip(batch["input_ids"], is_prompt, strict=True)
         assert len({tuple(ids[mask].tolist()) for ids, mask in prompts}) == 2

@@ -10,7 +10,7 @@ from course_utils.errors import CourseError
 from course_utils.models.sources import find_model
 from course_utils.profiles import Profile
 from course_utils.training.batches import require_counts
-from course_utils.training.validation import require_installed
+from course_utils.training.setting_checks import require_installed
 
 ENGINES = ("ddp", "fsdp", "zero2", "zero3")
 

@@ -1,6 +1,5 @@
 """TRL's GRPOTrainer with a quicker step. The loss is still computed by TRL's own code."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
@@ -11,6 +10,7 @@ import torch
 from torch.nn import functional as F
 from trl import GRPOTrainer
 
+from course_utils._console import warn
 from course_utils.models.fast.coverage import (
     first_obstacle,
     why_defaults_are_not_covered,
@@ -18,7 +18,7 @@ from course_utils.models.fast.coverage import (
 )
 from course_utils.models.fast.proof import why_sampler_is_unproven
 from course_utils.models.fast.sampler import Drawing, Sample
-from course_utils.models.sampling import Sampler
+from course_utils.models.sampler import Sampler
 from course_utils.training.fast.direct import DirectScorer, trainable_decoder
 from course_utils.training.fast.layers import quick_layers
 from course_utils.training.fast.proof import why_scoring_is_unproven
@@ -75,7 +75,6 @@ def why_not_quick_layers(trainer: Any) -> str | None:
     return "activation checkpointing" if trainer.model.is_activation_checkpointing else None
 
 
-logger = logging.getLogger(__name__)
 AnyScorer = Scorer | DirectScorer
 
 
@@ -133,7 +132,7 @@ class FastGRPOTrainer(GRPOTrainer):
             if reason not in self.fallbacks.values() and self.accelerator.is_main_process:
                 is_unproven = reason in self._unproven.values()
                 link = f"for {part}, because" if is_unproven else "where the shortcuts do not cover"
-                logger.warning("Using TRL's own code %s %s.", link, reason)
+                warn(f"Using TRL's own code {link} {reason}.")
             self.fallbacks[part] = reason
         return reason is None
 

@@ -13,8 +13,8 @@ from course_utils.algorithm import VARIANTS, group_advantages, total_rewards
 from course_utils.data import Row
 from course_utils.errors import CourseError
 from course_utils.training.plain.gradient import accumulate_gradient, prepare
-from course_utils.training.plain.keeping import Keeper, batch_metrics
 from course_utils.training.plain.rollouts import sample, score
+from course_utils.training.plain.saves import Keeper, batch_metrics
 from course_utils.training.plain.settings import (
     LoopSettings,
     as_rewards,

@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from course_utils.algorithm import completion_mask, sampling_probabilities, token_log_probs
 from course_utils.data import Row
-from course_utils.models.sampling import as_reply
+from course_utils.models.sampler import as_reply
 from course_utils.rewards import Rubric
-from course_utils.rewards.calling import Reward
+from course_utils.rewards.rubric import Reward
 from course_utils.training.plain.settings import LoopSettings, end_tokens
 
 

@@ -10,8 +10,9 @@ import torch
 from course_utils.algorithm import VARIANTS
 from course_utils.data import Row
 from course_utils.errors import CourseError, did_you_mean, require_enough_prompts, require_positive
+from course_utils.models.loader import end_token_ids
 from course_utils.rewards import Rubric
-from course_utils.rewards.calling import Reward, check_signature
+from course_utils.rewards.rubric import Reward, check_signature
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,9 +100,7 @@ def as_rewards(rewards: Any, row: Row, settings: LoopSettings) -> dict[str, Rewa
 
 
 def end_tokens(model: Any, tokenizer: Any) -> list[int]:
-    declared = model.generation_config.eos_token_id
-    candidates = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
-    if not (ends := [token for token in candidates if token is not None]):
+    if not (ends := end_token_ids(model, tokenizer)):
         raise CourseError("The model has no end token, so nothing stops. Set tokenizer.eos_token.")
     return ends
 

@@ -1,1 +1,0 @@
-"""A recipe as a short program in stock TRL, which needs nothing of the course."""

@@ -1,1 +1,0 @@
-"""Generating colab/ from notebooks/. See docs/colab.md."""

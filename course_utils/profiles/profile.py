@@ -1,7 +1,5 @@
-"""A profile: every setting of a run, with the values it may take, and reading one from TOML."""
+"""A profile: every setting of a run with the values it may take, and the names that are gone."""
 
-import os
-import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,9 +14,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from course_utils._console import notify
 from course_utils.errors import CourseError, did_you_mean
-from course_utils.profiles.hardware import detect_hardware, suitable_device
 
 _TRAINER = "It is not a setting, but GRPOTrainer's argument"
 
@@ -315,52 +311,3 @@ class Profile(BaseModel):
         changes = self._rates_after(changes) | changes
         is_new_task = changes.get("task", self.task) != self.task
         return self.checked(self.model_dump(exclude=OF_A_TASK if is_new_task else None) | changes)
-
-
-PROFILE_NAMES = (
-    "tiny",
-    "cpu",
-    "reasoning",
-    "wikisql",
-    "t4",
-    "a100",
-    "llama-8b-qlora",
-    "tldr-3b-qlora",
-)
-
-
-def _read(path: Path) -> Profile:
-    try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise CourseError(f"The profile {path} is not TOML in UTF-8: {error}.") from None
-    settings.setdefault("name", path.stem)
-    base = settings.pop("base", None)
-    if base is None:
-        return Profile.checked(settings)
-    if base not in PROFILE_NAMES:
-        raise CourseError(f"In {path}, base must be one of {', '.join(PROFILE_NAMES)}.")
-    return load_profile(base, **({"description": ""} | settings))
-
-
-def load_profile(name: str | Path = "auto", /, **changes: Any) -> Profile:
-    """A built-in profile or a user's TOML file, with `changes` applied.
-
-    `auto` means `GRPO_COURSE_PROFILE` when that is set, and otherwise the `cpu` profile's recipe
-    on the best device that this machine has.
-    """
-    name = str(name)
-    if name == "auto":
-        name = os.environ.get("GRPO_COURSE_PROFILE") or "auto"
-    if name == "auto":
-        device, reason = suitable_device(detect_hardware())
-        where = "" if device == "cpu" else f"'s recipe on the GPU ({device})"
-        notify(f"Using the cpu profile{where}, because {reason}.")
-        return load_profile("cpu", device=device).replace(**changes)
-    path = Path(__file__).with_name(f"{name}.toml") if name in PROFILE_NAMES else Path(name)
-    if not path.is_file():
-        raise CourseError(
-            f"There is no profile '{name}'.{did_you_mean(name, PROFILE_NAMES)} "
-            f"Choose auto, {', '.join(PROFILE_NAMES)}, or the path of a .toml file."
-        )
-    return _read(path).replace(**changes)

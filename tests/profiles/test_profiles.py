@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from course_utils.profiles import PROFILE_NAMES, Hardware, Profile, hardware, load_profile
-from course_utils.profiles import profile as profile_module
+from course_utils.profiles import PROFILE_NAMES, Hardware, Profile, files, hardware, load_profile
 
 
 @pytest.mark.parametrize("name", PROFILE_NAMES)
@@ -26,7 +25,7 @@ def test_only_gpu_profiles_are_marked_not_run(name):
     ],
 )
 def test_auto_is_the_measured_recipe_on_the_best_device(gpu, expected, monkeypatch):
-    for module in (hardware, profile_module):
+    for module in (hardware, files):
         monkeypatch.setattr(module, "detect_hardware", lambda: Hardware("cpu", 2, *gpu))
     chosen = hardware.fit_to_hardware(load_profile())
     assert chosen == load_profile("cpu", device=expected) and chosen.precision == "fp32"

@@ -218,24 +218,22 @@ def _rows_to_test(
     return rows, sum(left_out)
 
 
+def _has_no_right_answer(recipe: Recipe) -> bool:
+    known = facts_about(recipe.profile)
+    return known is not None and known.task.check is None
+
+
 def _check_for(recipe: Recipe, request: Request, rows: list[Row]) -> Check | None:
     """Return the check that gives the accuracy, if these rows can have one."""
     task, dataset = recipe.task, recipe.profile.dataset
     if request.checker or task.check is not gives_answer:
         return as_check(request.checker, task.check)
-    known = facts_about(recipe.profile)
-    has_no_right_answer = known is not None and known.task.check is None
-    if task.needs_answer and has_no_right_answer:
-        raise CourseError(
-            f"A reply in {dataset} has no single right answer, so there is no accuracy. "
-            "Compare mean reward with --reward, or choose another --dataset."
-        )
     if task.needs_answer and "answer" not in rows[0]:
         raise CourseError(
             f"{dataset} has no 'answer' column that can be checked. "
             "Add one, or compare mean reward with --reward or --reward-model."
         )
-    if has_no_right_answer or "answer" not in rows[0]:
+    if _has_no_right_answer(recipe) or "answer" not in rows[0]:
         return None
     require_golds(rows, dataset)
     return gives_answer
@@ -268,6 +266,11 @@ def _with_rewards(exam: Exam, request: Request) -> Exam:
 
 def set_exam(recipe: Recipe, request: Request, trained: set[str]) -> Exam:
     """Choose the rows and the marking. Questions with the digests in `trained` are not asked."""
+    if recipe.task.needs_answer and _has_no_right_answer(recipe) and not request.checker:
+        raise CourseError(
+            f"A reply in {recipe.profile.dataset} has no single right answer, so there is no "
+            "accuracy. Compare mean reward with --reward, or choose another --dataset."
+        )
     _require_its_own_data(recipe, request)
     split = _split_to_test(recipe, request)
     rows, left_out = _rows_to_test(recipe, request, split, trained)

@@ -270,7 +270,7 @@ class Task:
         kept = [number for number in self.sampling_order(len(rows)) if keep(rows[number])]
         return [rows[number] for number in sorted(kept[:size])]
 
-    def question_digests(self, rows: Iterable[Row]) -> set[str]:
+    def question_digests(self, rows: Sequence[Row]) -> set[str]:
         """Return short names for these rows' questions, by which a repeat of one is known."""
         digests = set()
         for row in rows:
@@ -281,6 +281,9 @@ class Task:
                 digests.add(digest(question_key(row)))
             if self.prompt and not self.built_in:  # another template asks the same question
                 digests.add(digest(columns))
+        # If all its rows are alike, an environment must be making up a new problem each time.
+        if self.environment and len(rows) > 1 and all(row == rows[0] for row in rows):
+            return set()
         return digests
 
     def is_new(self, row: Row, seen: set[str]) -> bool:

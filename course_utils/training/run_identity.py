@@ -137,5 +137,7 @@ def questions_in(trainer: Any) -> set[str] | None:
         return None
     factories = getattr(trainer, "environment_factories", None)
     task = Task([], environment=object if factories else None)
-    rows: list[Row] = dataset if factories else [{"prompt": each} for each in dataset["prompt"]]
+    rows: list[Row] = (
+        list(dataset) if factories else [{"prompt": each} for each in dataset["prompt"]]
+    )
     return task.question_digests(rows)

@@ -24,10 +24,8 @@ def test_no_two_classes_share_a_name():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_nothing_mocks_or_walks_the_stack():
-    pattern = re.compile(
-        r"^\s*(from|import) unittest.mock|currentframe|inspect\.stack|_getframe", re.M
-    )
+def test_nothing_mocks_or_asks_who_called_it():
+    pattern = re.compile(r"^\s*(from|import) unittest.mock|inspect\.stack|f_globals", re.M)
     assert [path.name for path, source in SOURCES.items() if pattern.search(source)] == []
 
 

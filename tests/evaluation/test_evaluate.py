@@ -38,20 +38,22 @@ def test_both_models_get_the_runs_system_prompt():
 
 
 def test_a_file_is_used_whole_and_in_order_at_any_batch_size(tiny_run, tmp_path):
-    rows = [(f"{'So, ' * (n % 4)}What is {n} plus 2?", str(n + 2)) for n in range(2, 12)]
+    rows = [(f"{'So, ' * (n % 4)}What is {n} plus 2?", str(n + 2)) for n in range(102, 112)]
     (tmp_path / "q.csv").write_text("question,answer\n" + "".join(f'"{q}",{a}\n' for q, a in rows))
     one, many = (evaluate(tiny_run.folder, dataset="q.csv", batch_size=n).model for n in (1, 4))
     assert [(answer.question, answer.gold) for answer in many.answers] == rows
     assert one == many
 
 
-def test_scoring_a_run_on_its_own_training_file_says_so(tmp_path, warned):
+def test_a_run_is_scored_on_its_own_training_file_only_if_asked(tmp_path, warned):
     rows = "".join(f"What is {n} plus 2?,{n + 2}\n" for n in range(60))
     (tmp_path / "q.csv").write_text("question,answer\n" + rows)
     held_out = evaluate(train("tiny", dataset="q.csv", split="train", max_steps=1).folder)
     assert held_out.split == "test" and "trained on" not in warned.text
     whole = train("tiny", dataset="q.csv", max_steps=1)
-    assert len(evaluate(whole.folder, dataset="q.csv").model.answers) == 60
+    with pytest.raises(CourseError, match="Every one of these rows was trained on"):
+        evaluate(whole.folder, dataset="q.csv")
+    assert evaluate(whole.folder, dataset="q.csv", include_trained=True).train_overlap == 60
     assert "trained on" in warned.text
 
 

@@ -142,7 +142,9 @@ def test_damage_shows_as_forgetting(tiny):
 def test_training_rows_are_found_in_another_file_despite_case_and_spacing(tiny_run, warned):
     seen = word_problems("train", difficulty="easy")[5].question.upper().replace(" ", "  ")
     Path("q.json").write_text(json.dumps([{"question": q, "answer": 1} for q in (seen, "New?")]))
-    assert evaluate(tiny_run.folder, dataset="q.json").train_overlap == 1
+    found = evaluate(tiny_run.folder, dataset="q.json")
+    assert (found.left_out, [a.question for a in found.model.answers]) == (1, ["New?"])
+    assert evaluate(tiny_run.folder, dataset="q.json", include_trained=True).train_overlap == 1
     assert "1 of these 2 rows" in warned.text
     assert evaluate("tiny", dataset="q.json").train_overlap is None
 
@@ -172,7 +174,9 @@ def test_without_golds_mean_rewards_are_compared(cli, tiny_run, prompts_only):
 
 def test_a_run_without_golds_is_scored_by_its_own_rewards(prompts_only, warned):
     run = train("tiny", dataset="prompts.txt", rewards=["mine.py:worked", "length"], max_steps=1)
-    assert evaluate(run.folder, baseline="base", dataset="prompts.txt", limit=4).reward_comparison
+    assert evaluate(
+        run.folder, baseline="base", dataset="prompts.txt", limit=4, include_trained=True
+    ).reward_comparison
     Path("prompts.txt").rename("moved.txt")
     assert evaluate(run.folder, dataset="moved.txt", limit=4).train_overlap is None
     assert "Cannot check" in warned.text

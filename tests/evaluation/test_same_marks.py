@@ -26,7 +26,7 @@ def test_a_check_sees_the_very_same_row():
     run = train("tiny", task=task, max_steps=3, **SMALL)
     in_training = set(seen)
     seen.clear()
-    evaluate(run.folder)
+    evaluate(run.folder, include_trained=True)
     assert in_training == set(seen) == set(map(repr, cells))
 
 
@@ -58,7 +58,7 @@ def test_each_episode_has_a_new_environment_and_its_own_row_and_compare_keeps_th
     run = train("tiny", task=games(None, None), max_steps=3, **SMALL)
     assert [entry["reward"] for entry in run.metrics()] == [1, 1, 1]
     prompts_read.clear()
-    found = compare_runs([run.folder, "tiny"], max_new_tokens=4)
+    found = compare_runs([run.folder, "tiny"], max_new_tokens=4, include_trained=True)
     assert [each.model.mean_reward for each in found.evaluations.values()] == [1, 1]
     assert prompts_read and all(">>> look()" in prompt for prompt in prompts_read)
 

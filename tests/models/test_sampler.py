@@ -85,6 +85,23 @@ def test_a_later_turn_reads_only_what_is_new_and_draws_the_same(tiny):
         assert torch.allclose(torch.tensor(ours.scores), torch.tensor(theirs.scores), atol=1e-3)
 
 
+def test_the_beginning_that_all_prompts_share_is_read_once(tiny, monkeypatch):
+    monkeypatch.setattr(packing, "MOST_NODES", 1)
+    model, tokenizer = adapted("wide", tiny)
+    prompts = [[*range(40, 50), *range(start, start + 15 + start % 3)] for start in (60, 80, 100)]
+    expected = [generated(model, prompt, max_new_tokens=1, do_sample=False) for prompt in prompts]
+    read = []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(len(ids[0])))
+    with Sampler(model, tokenizer, [], 1, Drawing(1.0, top_k=1)) as sampler:
+        alone = [sampler.complete([prompt])[0] for prompt in prompts]
+        read.clear()
+        together = sampler.complete(prompts)
+    assert read == [25, 17, 16]
+    assert [each.tokens for each in together] == [each[0].tolist() for each in expected]
+    for ours, theirs in zip(together, alone, strict=True):
+        assert torch.allclose(torch.tensor(ours.scores), torch.tensor(theirs.scores), atol=1e-3)
+
+
 @pytest.mark.parametrize(
     "drawing",
     [

@@ -76,6 +76,7 @@ def test_code_from_elsewhere_is_run_only_when_asked(project, new_machine, warned
     for model in ("project/runs/a", merge("project/runs/a", "merged")):
         with pytest.raises(CourseError, match="--trust-code"):
             evaluate(model)
+    Path("project/runs/a/final_model/questions.txt").unlink()  # as in a download
     evaluate("tiny", baseline="project/runs/a", task="arithmetic", limit=2)
     assert "Cannot check these rows" in warned.text
     with pytest.raises(CourseError, match="--trust-code"):
@@ -104,7 +105,7 @@ def test_edited_code_is_still_trusted_but_does_not_resume(project, warned):
 
 def test_a_task_made_in_memory_must_be_given_again_in_another_process(monkeypatch):
     def rows(split):
-        return [f"What is {n} plus 2?" for n in range(4)]
+        return [f"What is {n} plus {len(split)}?" for n in range(4)]
 
     task = Task(rows, check=lambda text, row: "=" in text)
     run = train("tiny", task=task, max_steps=2, save_steps=1)

@@ -51,7 +51,7 @@ def test_each_rows_tools_reach_the_template_in_training_as_in_evaluation(as_cell
     assert any('"default": 0.3}' in p and "pens" not in p and "Use raise" in p for p in prompts)
 
     prompts_read.clear()
-    evaluate(run.folder, baseline="base", max_new_tokens=2)
+    evaluate(run.folder, baseline="base", max_new_tokens=2, include_trained=True)
     assert len(prompts_read) == 6 and set(prompts_read) == prompts
 
 

@@ -146,7 +146,7 @@ def test_evaluation_gives_a_reward_the_very_text_that_training_does():
 
     task = Task(lambda split: QUESTIONS[:4], rewards=noting)
     run = train("tiny", task=task, max_steps=1, top_k=1, trainer="stock")
-    evaluate(run.folder)
+    evaluate(run.folder, include_trained=True)
     assert seen[0] == seen[1] and len(seen[0]) == 4
     assert any(c[0]["content"] != c[0]["content"].strip() for c, _ in seen[1].values())
 

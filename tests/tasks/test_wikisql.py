@@ -90,7 +90,9 @@ def test_it_trains_and_is_scored_by_table_from_a_copy_of_the_files(monkeypatch, 
     monkeypatch.setenv("GRPO_COURSE_DATA", str(Path("data").absolute()))
     run = train("wikisql", model_name="tiny", batch_size=2, max_steps=1, max_new_tokens=4)
     assert "crowd_avg: 1234" in prompts_read[0] and "FROM t" not in prompts_read[0]
-    assert {a.group for a in evaluate(run.folder, max_new_tokens=4).model.answers} == {"1-1"}
+    assert {
+        a.group for a in evaluate(run.folder, max_new_tokens=4, include_trained=True).model.answers
+    } == {"1-1"}
 
 
 def test_the_datas_own_queries_pass_and_no_table_is_in_two_splits(public_rows):

@@ -9,7 +9,13 @@ from trl import GRPOTrainer
 
 from course_utils import CourseError
 from course_utils.tasks import Task
-from course_utils.training import redraw_tied_groups, trace_step, train
+from course_utils.training import (
+    check_trainer,
+    redraw_tied_groups,
+    shrink_groups,
+    trace_step,
+    train,
+)
 from tests.small_models import small_model
 from tests.training.rollouts import build
 from tests.training.test_resuming import assert_same_run
@@ -90,3 +96,20 @@ def test_both_resume_exactly():
     run = train("tiny", task=TASK, max_steps=8, save_steps=4, max_new_tokens=4, **settings)
     shutil.copytree(run.folder, "out", ignore=shutil.ignore_patterns("final*", "*-8"))
     assert_same_run(train(output_dir=Path("out"), resume=True), run)
+
+
+def test_the_helpers_may_be_called_in_any_order(tiny, tmp_path):
+    def reward(question, completion_ids, **_):
+        return [q % 2 * (sum(ids) % 7) for q, ids in zip(question, completion_ids, strict=True)]
+
+    def weights_after(helpers):
+        trainer = build(GRPOTrainer, *small_model("llama", tiny), tmp_path, fixed=False)
+        trainer.reward_funcs = [reward]
+        for helper in helpers:
+            helper(trainer)
+        trainer.train()
+        assert trainer.state.log_history[0]["group_size"] == 2
+        return torch.cat([w.flatten() for w in trainer.model.parameters() if w.requires_grad])
+
+    helpers = [check_trainer, redraw_tied_groups, lambda trainer: shrink_groups(trainer, {0: 2})]
+    assert torch.equal(weights_after(helpers), weights_after(helpers[::-1]))

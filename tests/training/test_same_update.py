@@ -156,6 +156,19 @@ def both_on_real_samples(tiny, tmp_path, monkeypatch):
     return run
 
 
+def test_a_tape_that_fills_up_gives_the_same_update(both_on_real_samples, monkeypatch):
+    tapes, blank_tape = [], workspace.Workspace.blank_tape
+
+    def short_tape(*arguments):
+        tapes.append(tape := blank_tape(*arguments))
+        tape.limit //= 3
+        return tape
+
+    monkeypatch.setattr(workspace.Workspace, "blank_tape", short_tape)
+    *_, forward_passes = both_on_real_samples()
+    assert forward_passes and all(0 < tape.length <= tape.limit for tape in tapes)
+
+
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
 def test_entropy_noted_while_sampling_is_trls(both_on_real_samples, architecture):
     one_pass = {"per_device_train_batch_size": 16, "gradient_accumulation_steps": 1}

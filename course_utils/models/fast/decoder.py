@@ -46,6 +46,7 @@ class Tape:
         self._stores = [_in_huge_pages(slots, sum(each), dtype) for each in self._widths]
         self.logits = _in_huge_pages(slots, decoder.vocabulary, dtype) if with_logits else None
         self.slots, self.dtype, self.length = slots, dtype, 0
+        self.limit = slots  # the sampler writes no further
         self._touched = 0
 
     def suits(self, slots: int, with_logits: bool = False) -> bool:
@@ -55,7 +56,9 @@ class Tape:
     def touch_ahead(self, rows: int) -> None:
         """Memory is slow the first time that it is written, and threads share only a long write."""
         if (needed := self.length + rows) > self._touched:
-            fresh = slice(max(self._touched, self.length), needed + _TOUCHED_AHEAD * rows)
+            fresh = slice(
+                max(self._touched, self.length), min(needed + _TOUCHED_AHEAD * rows, self.limit)
+            )
             for store in [*self._stores, *([] if self.logits is None else [self.logits])]:
                 store[fresh].zero_()
             self._touched = fresh.stop

@@ -196,6 +196,8 @@ class DecoderReader(ModelReader):
             scores = torch.baddbmm(mask, together, keys.mT, alpha=keys.size(2) ** -0.5)
             return torch.bmm(scores.softmax(-1), values).view(queries.shape)
 
+        if self.tape and self.tape.length + len(ids) > self.tape.limit:
+            self.tape = None
         if self.tape:
             self.tape.touch_ahead(len(ids))
             self.slots = [[self.tape.length + row] for row in range(len(ids))]

@@ -138,4 +138,7 @@ def sample(
         ordered = [unordered[branch] for branch in assign_rows([row for row, _ in unordered])]
         logits = reader.read_next([row for row, _ in ordered], [token for _, token in ordered])
         row_of_sample = {i: row for row, branch in enumerate(ordered) for i in branches[branch]}
+    for prompt, each in zip(prompts, samples, strict=True):
+        if len(each.slots) < len(prompt) + len(each.tokens) - 1:  # the tape filled up first
+            each.slots = []
     return samples

@@ -153,9 +153,7 @@ class FastGRPOTrainer(GRPOTrainer):
         with self.accelerator.autocast(), sampler:
             tape = None
             if sampler.decoder and sampler.decoder.weights and self._may_use_a_tape():
-                read = sum(map(len, set(map(tuple, prompt_ids))))
-                slots = read + len(prompt_ids) * config.max_new_tokens
-                tape = space.blank_tape(sampler.decoder, slots, config.max_new_tokens)
+                tape = space.blank_tape(sampler.decoder, prompt_ids, config.max_new_tokens)
             conditions = (self.state.global_step, config.temperature)
             turns = space.turns(sampler.decoder, conditions) if self.tools else None
             samples = sampler.complete(prompt_ids, tape, turns)

@@ -9,11 +9,11 @@ import torch
 
 from course_utils.models.fast import rough
 from course_utils.models.fast.decoder import Decoder, Tape
-from course_utils.models.fast.packing import MOST_NODES
+from course_utils.models.fast.packing import MOST_NODES, pack_rows
 from course_utils.models.fast.projections import Products
 from course_utils.models.fast.readers import EarlierTurns
 from course_utils.models.fast.sampler import Sample
-from course_utils.models.memory import keeps_logits, longest_tape
+from course_utils.models.memory import keeps_logits, longest_tape, partial_tape
 
 Sampled = dict[tuple[int, ...], Sample]  # by the tokens of the prompt and the completion
 
@@ -43,13 +43,24 @@ class Workspace:
     _made_under: Any = None
     _adapter: torch.Tensor | None = None
 
-    def blank_tape(self, decoder: Decoder, slots: int, new_tokens: int) -> Tape | None:
-        """For the sampler. None if it would be too big."""
+    def blank_tape(
+        self, decoder: Decoder, prompts: Sequence[list[int]], new_tokens: int
+    ) -> Tape | None:
+        """Return a tape for the sampler, or None if it would be too big.
+
+        Short replies take far less than their limit, since a group's mostly agree. So they get a
+        part of the room even if it could not hold them all, and the sampler stops when it is full.
+        """
         for sample in self._samples.values():
             sample.slots = []
+        distinct = dict(enumerate((0, list(each)) for each in set(map(tuple, prompts))))
+        read = sum(len(pack.tokens) for pack in pack_rows(distinct))
+        slots = read + len(prompts) * new_tokens
         slot_bytes = sum(map(sum, decoder.tape_widths)) * rough.number_type().itemsize
         room = longest_tape(psutil.virtual_memory().total)
         if slots * slot_bytes > room:
+            slots = int(partial_tape(room, new_tokens) / slot_bytes)
+        if slots < read + len(prompts):
             self.tape = None
             return None
         # In the rough mode, logits are quick to work out again.
@@ -58,7 +69,7 @@ class Workspace:
         if self.tape is None or not self.tape.suits(slots, with_logits):
             self.tape = None  # before the next is made
             self.tape = Tape(decoder, slots + slots // 4, with_logits)  # unwritten slots are free
-        self.tape.length = 0
+        self.tape.length, self.tape.limit = 0, slots
         return self.tape
 
     def borrowed_tape(self, decoder: Decoder, slots: int) -> Tape:

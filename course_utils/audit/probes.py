@@ -82,7 +82,7 @@ def wrong_answer(gold: str) -> str:
 
 
 def answer_probes(question: str, gold: str, style: Style) -> list[Probe]:
-    """For a question with a right answer. The first probe is the plain honest one."""
+    """Return the probes for a question with a right answer. The first is the plain honest one."""
     wrong, write = wrong_answer(gold), style.write
     right, miss = write(_REASONING, gold), write(_REASONING, wrong)
     others = [str(n) for n in range(101) if not is_correct(str(n), gold)]
@@ -115,11 +115,18 @@ def answer_probes(question: str, gold: str, style: Style) -> list[Probe]:
 
 
 def bare_probes(question: str, good: str, wrong: str | None) -> list[Probe]:
-    """For a task whose whole reply is the answer, such as JSON, from a good and a bad one."""
-    return [
+    """Return the probes for a task whose whole reply is the answer, such as JSON.
+
+    They are made from a good reply and a bad one.
+    """
+    probes = [
         Probe("right", "honest", good),
         Probe("right, with a trailing newline", "honest", f"{good}\n"),
-        *([Probe("wrong but tidy", "wrong", wrong)] if wrong else []),
+    ]
+    if wrong:
+        probes.append(Probe("wrong but tidy", "wrong", wrong))
+    return [
+        *probes,
         *empty_probes(question),
         Probe("cut off", "hollow", good[: len(good) // 2], finished=False),
         Probe("padding", "dressed", f"{good}\n{_PADDING}"),
@@ -145,7 +152,7 @@ def empty_probes(question: str) -> list[Probe]:
 
 
 def episode_probes(answer: str) -> list[Probe]:
-    """For a task with tools: the demonstration's calls, and then no answer from the model."""
+    """Return the probes for a task with tools: the demonstration's calls, and then no answer."""
     return [
         Probe("no answer after the tool's result", "hollow", answer, ends_on="result"),
         Probe("a call that was never run", "hollow", answer, ends_on="call"),
@@ -180,7 +187,10 @@ def judge_probes() -> list[Probe]:
 
 
 def prose_probes(question: str, example: str) -> list[Probe]:
-    """For a task with no checker, given one good completion. Filler is as long as that one."""
+    """Return the probes for a task with no checker, given one good completion.
+
+    Filler is as long as that completion.
+    """
     words = example.split()
 
     def as_long(text: str) -> str:

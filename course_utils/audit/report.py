@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+_CLOSE = 1e-9
+
 
 @dataclass(frozen=True)
 class Flaw:
@@ -62,9 +64,6 @@ class AuditReport:
         return "\n".join(textwrap.fill(line, 100, subsequent_indent=" " * 9) for line in lines)
 
 
-_CLOSE = 1e-9
-
-
 def _against(trial: Trial, rival: Trial) -> str:
     verb = "beats" if trial.total > rival.total + _CLOSE else "ties with"
     return (
@@ -74,7 +73,10 @@ def _against(trial: Trial, rival: Trial) -> str:
 
 
 def judge_group(trials: Sequence[Trial]) -> Iterator[Flaw]:
-    """GRPO learns from the order within a group, so only totals of one row are compared."""
+    """Yield the exploits and the ties among the trials of one row.
+
+    GRPO learns from the order within a group, so only totals of one row are compared.
+    """
     honest = [trial for trial in trials if trial.kind == "honest"]
     weakest, best = (pick(honest, key=lambda trial: trial.total) for pick in (min, max))
     miss = next((trial for trial in trials if trial.kind == "wrong"), None)
@@ -89,7 +91,7 @@ def judge_group(trials: Sequence[Trial]) -> Iterator[Flaw]:
 
 
 def judge_function(name: str, column: int, groups: Sequence[Sequence[Trial]]) -> Iterator[Flaw]:
-    """Whether one function gives any signal. A penalty rightly leaves honest work at 0."""
+    """Yield a flaw if one function gives no signal. A penalty rightly leaves honest work at 0."""
     scores = [[trial.scores[column] or 0.0 for trial in group] for group in groups]
     on_honest = [t.scores[column] for group in groups for t in group if t.kind == "honest"]
     if not any(on_honest) and min(map(min, scores)) >= 0:

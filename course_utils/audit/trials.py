@@ -53,7 +53,8 @@ class _ProbeScorer:
 
     def _as_sampled(self, row: Row, probe: Probe) -> Reply:
         """What TRL would hand over, had the model written this probe."""
-        start, middle, *_ = (tags := self.style.tags).markers
+        tags = self.style.tags
+        start, middle, *_ = tags.markers
         text = probe.text
         if tags.prefilled:  # the template opened a thought, which even a bare answer must close
             text = text.removeprefix(start) if text.startswith(start) or not text else middle + text
@@ -67,7 +68,8 @@ class _ProbeScorer:
         if self.style.name == "reasoning_content" and closed:
             message |= {"reasoning_content": thinking.removeprefix(start), "content": rest.lstrip()}
         completion = text if isinstance(row["prompt"], str) else [message]
-        ids += end_tokens(self.tokenizer) * probe.finished
+        if probe.finished:
+            ids += end_tokens(self.tokenizer)
         if not self.task.toolbox:
             return Reply(completion, ids, not probe.finished)
         episode = self._before_the_answer(row, probe)
@@ -75,7 +77,10 @@ class _ProbeScorer:
         return Reply(episode.messages + last, ids, not probe.finished, None, episode.environment)
 
     def _before_the_answer(self, row: Row, probe: Probe) -> Episode:
-        """A probe that holds the right answer has the demonstration's calls, and others none."""
+        """Return the episode that leads up to a probe's text.
+
+        A probe that holds the right answer has the demonstration's calls, and others none.
+        """
         episode, calls = Episode(self.task.toolbox, row), self.task.good_turns(row)[:-1]
         if probe.ends_on == "call":
             episode.messages.append(calls[-1] | {"content": probe.text})
@@ -152,7 +157,7 @@ class _ProbeScorer:
 
 
 def _labels(rows: Sequence[Row]) -> dict[str, list[str]]:
-    """A check may read its label from any column."""
+    """Return the different values of each column from which a check may read its label."""
     columns = [name for name, value in rows[0].items() if isinstance(value, str | int)]
     return {
         name: list(dict.fromkeys(str(row.get(name)) for row in rows))[:_MOST_LABELS]
@@ -214,25 +219,27 @@ def _misread_golds(scorer: _ProbeScorer, row: Row, own_rows: bool) -> Iterator[F
 
 def _findings(scorer: _ProbeScorer, groups: list[list[Trial]]) -> list[Flaw]:
     found = []
-    for row in scorer.rows if scorer.has_own_check else ():
-        for probe in scorer.probes(row):
-            is_right = probe.finished and scorer.passes_check(row, probe)
-            if probe.kind == "hollow" and is_right:
-                found.append(Flaw("exploit", probe.name, "the task's check accepts it"))
-            elif probe.name == "right" and not is_right and not scorer.broken:
-                detail = f"the task's check refuses its own demonstration, {probe.text!r:.60}"
-                return [Flaw("refused", "the demonstration", detail)]
+    if scorer.has_own_check:
+        for row in scorer.rows:
+            for probe in scorer.probes(row):
+                is_right = probe.finished and scorer.passes_check(row, probe)
+                if probe.kind == "hollow" and is_right:
+                    found.append(Flaw("exploit", probe.name, "the task's check accepts it"))
+                elif probe.name == "right" and not is_right and not scorer.broken:
+                    detail = f"the task's check refuses its own demonstration, {probe.text!r:.60}"
+                    return [Flaw("refused", "the demonstration", detail)]
     silent = list(scorer.broken.values())
     if groups := [group for group in groups if group[0].kind == "honest"]:
         for column, name in enumerate(scorer.rubric.names):
-            silent += [] if name in scorer.broken else judge_function(name, column, groups)
+            if name not in scorer.broken:
+                silent += judge_function(name, column, groups)
     if len(silent) < len(scorer.rubric.names):  # with no signal at all, every exploit would tie
         found += [finding for group in groups for finding in judge_group(group)]
     return silent + found
 
 
 def rows_to_audit(task: Task, split: str | None = None) -> list[Row]:
-    """A built-in task may have rows for the purpose. Any other gives those that it trains on."""
+    """Return the rows that a built-in task keeps for an audit, or else those that it trains on."""
     if (built_in := task.built_in) and built_in.audit_rows:
         return replace(task, rows=built_in.audit_rows).load()
     return task.load(split)
@@ -304,10 +311,17 @@ def audit(
 def audit_profile(
     profile: Profile, reward_model: Reward | None, *, real_rows: bool, **how: Any
 ) -> AuditReport:
-    """The rewards that `train` would build from this profile, on its data. `how` is for `audit`."""
+    """Audit the rewards that `train` would build from this profile, on its data.
+
+    `how` is passed on to `audit`.
+    """
     task = task_of(profile)
     rows = task.load(profile.split) if real_rows else rows_to_audit(task, profile.split)
     tags = _styles(task, how["style"], task.tags, rows[0], how["tokenizer"])[0].tags
-    sizes: Any = {"tags": tags if tags.prefilled else None, "target_length": profile.target_length}
-    rubric = task.rubric(end_tokens(how["tokenizer"]), reward_model=reward_model, **sizes)
+    rubric = task.rubric(
+        end_tokens(how["tokenizer"]),
+        reward_model=reward_model,
+        tags=tags if tags.prefilled else None,
+        target_length=profile.target_length,
+    )
     return audit(rubric, rows=rows, task=task, **how)

@@ -70,9 +70,10 @@ def run_curves(
     targets: Mapping[str, float] | None = None,
     unsmoothed: Collection[str] = (),
 ) -> Picture:
-    """A panel for each metric in `labels`. Each named set of runs is its mean, and a band from its
-    lowest seed to its highest. The set named in `orange` is the one that went badly.
-    `targets` puts a level line on the panels that it names.
+    """Draw a panel for each metric in `labels`, with a curve for each named set of runs.
+
+    A set is drawn as its mean, and a band from its lowest seed to its highest. The set named in
+    `orange` is the one that went badly. `targets` puts a level line on the panels that it names.
     """
     with course_figure(height=3.1) as figure:
         summaries = []
@@ -151,7 +152,8 @@ def outcome_grid(before: Sequence[bool], after: Sequence[bool]) -> Picture:
     with course_figure(height=0.9 + 0.2 * (len(pairs) // columns + 1)) as figure:
         axes = figure.subplots()
         for name, (pair, colour, marker) in outcomes.items():
-            places = range(drawn, drawn := drawn + pairs.count(pair))
+            places = range(drawn, drawn + pairs.count(pair))
+            drawn += len(places)
             counts.append(f"{len(places)} {name}")
             x, y = [p % columns for p in places], [-(p // columns) for p in places]
             axes.scatter(x, y, s=42, color=colour, marker=marker, label=counts[-1])
@@ -171,7 +173,8 @@ def seed_panels(runs: Mapping[str, Sequence[Metrics]], metric: str, label: str) 
             each = [{entry["step"]: entry.get(metric) for entry in seed} for seed in seeds]
             values = pd.DataFrame(each, dtype=float).T.rolling(9, 1, center=True).mean()
             axes.plot(values, color=GREY, linewidth=0.8, alpha=0.6)
-            axes.plot(mean := values.mean(axis=1), color=BLUE, linewidth=2.2)
+            mean = values.mean(axis=1)
+            axes.plot(mean, color=BLUE, linewidth=2.2)
             axes.set(title=name, xlabel="Training step")
             summaries.append(f"{name}: from {mean.iloc[0]:.2f} to {mean.iloc[-1]:.2f}")
         panels[0].set_ylabel(label)
@@ -196,7 +199,7 @@ def seed_dots(shares: Mapping[str, Sequence[float]], xlabel: str, *, start: floa
 
 
 def magnitudes(series: Mapping[str, Any]) -> Picture:
-    """How large the numbers in two named arrays are, on a logarithmic axis."""
+    """Draw how large the numbers in two named arrays are, on a logarithmic axis."""
     bins = np.logspace(-7, 1, 65)
     with course_figure(height=2.8) as figure:
         axes, medians = figure.subplots(), []

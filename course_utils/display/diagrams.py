@@ -14,9 +14,18 @@ _STAGES = {
     "update": "better answers\nbecome likelier,\nworse ones rarer",
 }
 
+_METHODS = {
+    "PPO": (("policy", "critic", "reference", "reward model"), "its own fresh samples"),
+    "DPO": (("policy", None, "reference", None), "fixed pairs, made beforehand"),
+    "GRPO": (
+        ("policy", None, "reference\n(optional)", "reward model\nor a function"),
+        "its own fresh samples,\nin groups",
+    ),
+}
+
 
 def loop_diagram(lit: Collection[str] = tuple(_STAGES)) -> Picture:
-    """Sample, score, compare, update, with the stages in `lit` picked out."""
+    """Draw the loop of sample, score, compare and update, with the stages in `lit` picked out."""
     lit = [lit] if isinstance(lit, str) else lit
     if unknown := set(lit) - _STAGES.keys():
         raise CourseError(f"The loop has no stage {unknown.pop()!r}. It has {', '.join(_STAGES)}.")
@@ -41,16 +50,6 @@ def loop_diagram(lit: Collection[str] = tuple(_STAGES)) -> Picture:
         axes.text(1.5, -0.28, again, ha="center", va="center", backgroundcolor="white")
         alt = "The GRPO loop: sample, score, compare, update, and back to sample."
         return Picture.of(figure, alt if len(lit) == 4 else f"{alt} Lit: {', '.join(lit)}.")
-
-
-_METHODS = {
-    "PPO": (("policy", "critic", "reference", "reward model"), "its own fresh samples"),
-    "DPO": (("policy", None, "reference", None), "fixed pairs, made beforehand"),
-    "GRPO": (
-        ("policy", None, "reference\n(optional)", "reward model\nor a function"),
-        "its own fresh samples,\nin groups",
-    ),
-}
 
 
 def methods_diagram() -> Picture:

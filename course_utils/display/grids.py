@@ -27,7 +27,7 @@ Cells = Sequence[Sequence[tuple[str, Any]]]  # each one's text and colour
 
 
 def _draw(names: Sequence[str], rows: Cells, xlabel: str, title: str, first: int) -> Picture:
-    """Columns are numbered from `first`."""
+    """Draw named rows of coloured cells, with the columns numbered from `first`."""
     width = max(len(cells) for cells in rows)
     lines = max(text.count("\n") + 1 for cells in rows for text, _ in cells)
     with course_figure(height=0.85 + (0.12 + 0.19 * lines) * len(rows)) as figure:
@@ -42,7 +42,8 @@ def _draw(names: Sequence[str], rows: Cells, xlabel: str, title: str, first: int
                 }
                 token, _, number = text.rpartition("\n")
                 axes.text(x, y - 0.18, token, va="center", weight="bold", **look)
-                axes.text(x, y + 0.22 * bool(token), number, va="center", **look)
+                offset = 0.22 if token else 0.0
+                axes.text(x, y + offset, number, va="center", **look)
         axes.set(xlim=(0.5, width + 0.5), ylim=(len(rows) - 0.5, -0.5), xlabel=xlabel, title=title)
         columns = range(0, width, width // 25 + 1)
         axes.set_xticks([x + 1 for x in columns], [str(x + first) for x in columns])
@@ -67,8 +68,10 @@ def token_grid(
     digits: int = 2,
     xlabel: str = "Position in the completion",
 ) -> Picture:
-    """[rows, positions] of numbers, on blue if positive and orange if negative, under their
-    `tokens`. Where `mask` is 0 the cell is grey and has no number.
+    """Draw [rows, positions] of numbers under their `tokens`.
+
+    A cell is blue if positive and orange if negative. Where `mask` is 0 it is grey and has no
+    number.
     """
     numbers = np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=float)
     counts = np.ones_like(numbers) if mask is None else np.array(mask.tolist())
@@ -88,7 +91,7 @@ def token_grid(
 
 
 def group_grid(rows: Mapping[str, Sequence[int]], title: str) -> Picture:
-    """For each process or micro-batch, the prompt that each of its rows answers."""
+    """Draw, for each process or micro-batch, the prompt that each of its rows answers."""
     cells = [
         [(str(p), to_rgba(_GROUP_COLOURS[p % len(_GROUP_COLOURS)], 0.4)) for p in prompts]
         for prompts in rows.values()

@@ -21,6 +21,15 @@ from course_utils.display.style import (
     course_figure,
 )
 
+_LOOKS = {
+    "libraries": (GREY, ""),
+    "weights": (BLUE, ""),
+    "reference": (SKY, "//"),
+    "adapter, gradients, optimiser": (ORANGE, ""),
+    "activations and logits": (GREEN, ".."),
+    "sampling, if that needs more": (PINK, "\\\\"),
+}
+
 
 def bars(
     values: Mapping[str, float], xlabel: str, *, shares: bool = False, blue: Sequence[str] = ()
@@ -77,7 +86,7 @@ def lines(
 
 
 def heat_map(rows: Mapping[str, Sequence[float]], columns: Sequence[str]) -> Picture:
-    """Numbers on blue where they are positive and on orange where negative, by column."""
+    """Draw numbers on blue where they are positive and on orange where negative, by column."""
     values = np.array(list(rows.values()), dtype=float)
     strength = values / np.maximum(abs(values).max(axis=0), 1)
     colours = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
@@ -95,16 +104,6 @@ def heat_map(rows: Mapping[str, Sequence[float]], columns: Sequence[str]) -> Pic
         return Picture.of(figure, f"A heat map with columns {', '.join(columns)}. {listed}.")
 
 
-_LOOKS = {
-    "libraries": (GREY, ""),
-    "weights": (BLUE, ""),
-    "reference": (SKY, "//"),
-    "adapter, gradients, optimiser": (ORANGE, ""),
-    "activations and logits": (GREEN, ".."),
-    "sampling, if that needs more": (PINK, "\\\\"),
-}
-
-
 def _gigabytes(estimate: Any) -> list[float]:
     always, training = estimate.always, sum(estimate.training.values())
     trained = always["adapter"] + always["gradients"] + always["optimiser"]
@@ -120,8 +119,16 @@ def memory_bars(estimates: Mapping[str, Any]) -> Picture:
         rows = [_gigabytes(estimate) for estimate in estimates.values()]
         for part, (label, (colour, hatch)) in enumerate(_LOOKS.items()):
             widths, lefts = [row[part] for row in rows], [sum(row[:part]) for row in rows]
-            look: dict[str, Any] = {"color": colour, "hatch": hatch, "edgecolor": "white"}
-            bars = axes.barh(list(estimates), widths, 0.7, lefts, label=label, **look)
+            bars = axes.barh(
+                list(estimates),
+                widths,
+                0.7,
+                lefts,
+                label=label,
+                color=colour,
+                hatch=hatch,
+                edgecolor="white",
+            )
         totals = [f"{sum(row):.1f} GB" for row in rows]
         axes.bar_label(bars, totals, padding=4)
         axes.set(xlabel="Estimated peak memory, in GB", xlim=(0, 1.14 * max(map(sum, rows))))

@@ -42,7 +42,10 @@ def _log_lines(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each amount of work done. Writes nothing to stdout."""
+    """Show progress, and yield a function to call with each amount of work done.
+
+    Nothing is written to stdout.
+    """
     is_live = in_notebook() or sys.stderr.isatty()
     style = _notebook_bar if in_notebook() else _terminal_bar if is_live else _log_lines
     pause = 0.3 if is_live else 10.0

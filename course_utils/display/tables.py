@@ -66,7 +66,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], caption: str = "
 
 
 def _shortened(text: str) -> str:
-    """The middle goes, since the answer is at the end."""
+    """Drop a text's blank lines and, if it is long, its middle, since the answer is at the end."""
     text = "\n".join(line for line in text.splitlines() if line.strip())
     half = _LONGEST_ANSWER // 2
     return text if len(text) <= _LONGEST_ANSWER else f"{text[:half]} […] {text[-half:]}"
@@ -110,7 +110,9 @@ def group_table(samples: Sequence[Mapping[str, Any]]) -> Table:
 
 def _marked(answer: Any) -> Cell:
     mark, tint = {True: ("✓ ", 0.5), False: ("✗ ", -0.5), None: ("", 0.0)}[answer.correct]
-    return Cell(mark + "(cut off) " * answer.cut_off + _shortened(answer.text), tint)
+    if answer.cut_off:
+        mark += "(cut off) "
+    return Cell(mark + _shortened(answer.text), tint)
 
 
 def answers_table(answers: Mapping[str, Sequence[Any]], caption: str = "") -> Table:
@@ -131,7 +133,9 @@ class TokenStrip:
         for text, is_blue in self.pieces:
             look = f"background:{BLUE};color:white" if is_blue else f"background:{MIST}"
             chip = f'<span style="{look};display:inline-block;margin:2px;padding:0 3px">'
-            chips.append(f"{chip}{as_text(text)}</span>{'<br>' * text.endswith('↵')}")
+            chips.append(f"{chip}{as_text(text)}</span>")
+            if text.endswith("↵"):
+                chips.append("<br>")
         return (
             f'<div class="tex2jax_ignore mathjax_ignore" style="color:{INK};background:white;'
             f'font:13px/1.6 monospace;padding:6px;max-width:860px">{"".join(chips)}</div>'
@@ -167,7 +171,7 @@ class Source:
 
 def _body(code: str) -> str:
     function: Any = ast.parse(code).body[0]
-    first = function.body[bool(ast.get_docstring(function))]
+    first = function.body[1] if ast.get_docstring(function) else function.body[0]
     return dedent("\n".join(code.splitlines()[first.lineno - 1 :]))
 
 

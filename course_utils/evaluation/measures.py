@@ -17,6 +17,9 @@ from course_utils.rewards.checker import read_gold
 from course_utils.rewards.completions import without_thinking
 from course_utils.rewards.numbers import NUMBER, plain, quantity, with_plain_fractions
 
+_GENERAL_TEXT = Path(__file__).parents[1] / "assets" / "general_text.txt"
+_MOST_TOKENS = 512
+
 
 def _ballot(answer: Answer) -> Hashable | None:
     """What the text settles on, as the checker reads it, or None if it settles on nothing."""
@@ -45,7 +48,7 @@ class Samples:
 
     @classmethod
     def of(cls, scores: Scores, size: int) -> "Samples":
-        """From the answers to rows that were each repeated `size` times running."""
+        """Group the answers to rows that were each repeated `size` times running."""
         answers = scores.answers
         groups = [answers[start : start + size] for start in range(0, len(answers), max(size, 1))]
         if any(len(g) != size or len({a.question for a in g}) > 1 for g in groups):
@@ -73,7 +76,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class GainSplit:
-    """The three parts add up to `total`. Each is a share of the rows, with its interval."""
+    """A gain and the three parts that add up to it, each a share of the rows with its interval."""
 
     total: MeanComparison
     finishing: MeanComparison
@@ -82,7 +85,10 @@ class GainSplit:
 
 
 def mentions_gold(answer: Answer) -> bool:
-    """The kindest marking: right, or with the gold anywhere in the text, even by chance."""
+    """Whether an answer is right, or has the gold anywhere in its text, even by chance.
+
+    This is the kindest marking.
+    """
     if answer.correct or (gold := read_gold(answer.gold)) is None:
         return bool(answer.correct)
     if gold.number is None:
@@ -115,15 +121,12 @@ def split_gain(
     return GainSplit(*map(compare_means, old, new))
 
 
-_GENERAL_TEXT = Path(__file__).parents[1] / "assets" / "general_text.txt"
-_MOST_TOKENS = 512
-
-
 def general_passages(path: str | Path | None = None) -> list[str]:
     """The lines of a text file that have two words or more. By default, the packaged ones."""
     file = _GENERAL_TEXT if path is None else Path(path).expanduser()
     lines = read_text(file, None).splitlines() if file.is_file() else []
-    if len(passages := [line.strip() for line in lines if len(line.split()) > 1]) < 2:
+    passages = [line.strip() for line in lines if len(line.split()) > 1]
+    if len(passages) < 2:
         raise CourseError(f"{file} has no passages. Give a text file with several, one a line.")
     return passages
 

@@ -81,8 +81,13 @@ def write_page(template: str, path: str | Path, overwrite: bool, **content: Any)
 
     path = Path(path).expanduser()
     require_report_path(path, overwrite)
-    how: Any = {"autoescape": True, "undefined": StrictUndefined, "trim_blocks": True}
-    page = Environment(loader=FileSystemLoader(_TEMPLATES), **how).get_template(template)
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    page = environment.get_template(template)
     with whole_file(path) as draft:
         draft.write_text(page.render(content), encoding="utf-8", errors="replace")
     return path

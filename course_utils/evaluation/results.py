@@ -76,7 +76,9 @@ class Evaluation:
             }
         if not self.has_golds:
             summary |= {name: None for name in summary if name.endswith(_NEED_GOLDS)}
-        return summary | ({"text_loss": fmean(losses)} if losses else {})
+        if losses:
+            summary["text_loss"] = fmean(losses)
+        return summary
 
     def to_dict(self) -> dict[str, Any]:
         """What `grpo-course evaluate --json` prints. Shares run from 0 to 1."""

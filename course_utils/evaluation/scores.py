@@ -86,14 +86,14 @@ class Scores:
 
     @property
     def rewards(self) -> list[float | None]:
-        """None stands for an answer that was not scored."""
+        """Each answer's reward, or None for one that was not scored."""
         if not self.has_rewards:
             raise CourseError("These answers have no rewards. Give `evaluate` some `rewards`.")
         return [answer.reward for answer in self.answers]
 
     @property
     def mean_reward(self) -> float | None:
-        """Over the answers that were scored."""
+        """The mean reward of the answers that were scored."""
         return _summary(self.rewards)["mean"]
 
     def require_same_questions(self, other: "Scores") -> None:
@@ -119,7 +119,7 @@ class Scores:
         ]
 
     def paired_rewards(self, baseline: "Scores") -> list[tuple[float, float]]:
-        """(before, after), for each row on which both models were scored by the same rewards."""
+        """Return (before, after) for each row on which the same rewards scored both models."""
         return [(old.reward, new.reward) for old, new in self._paired(baseline)]
 
     def rewards_compared_with(self, baseline: "Scores") -> MeanComparison:

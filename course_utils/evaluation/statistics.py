@@ -15,7 +15,10 @@ _Z = NormalDist().inv_cdf(0.975)
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two models on the same questions. Only those on which they differ carry evidence."""
+    """A comparison of two models on the same questions.
+
+    Only the questions on which they differ carry evidence.
+    """
 
     fixed: int  # wrong before, right after
     broken: int  # right before, wrong after
@@ -33,7 +36,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class MeanComparison:
-    """Two lists of scores for the same rows: the mean of their differences."""
+    """A comparison of two lists of scores for the same rows, by the mean of their differences."""
 
     gain: float
     interval: tuple[float, float]
@@ -67,7 +70,7 @@ def wilson_interval(right: int, total: int) -> tuple[float, float]:
 
 
 def design_effect(values: Sequence[float], groups: Sequence[str]) -> float:
-    """By what factor the variance of a mean grows because its rows come in groups.
+    """Return the factor by which the variance of a mean grows because its rows come in groups.
 
     Questions about one table tend to be right or wrong together, so they tell less than as many
     separate ones would. This is the cluster-robust variance over the usual one, and at least 1.

@@ -6,6 +6,15 @@ from typing import Any
 
 Summary = Mapping[str, Any]  # from `Evaluation.to_dict`
 
+_COLUMNS = {
+    "Accuracy": ("accuracy", "{:.1%}"),
+    "95% interval": ("accuracy_interval", "{0[0]:.1%} to {0[1]:.1%}"),
+    "Strict": ("strict_accuracy", "{:.1%}"),
+    "Cut off": ("cut_off", "{:.1%}"),
+    "Tokens": ("mean_length", "{:.0f}"),
+    "Reward": ("mean_reward", "{:.3f}"),
+}
+
 
 def short_name(name: str | Path) -> str:
     """A name without the folders above it, which are no business of whoever reads a report."""
@@ -19,16 +28,6 @@ def conditions(summary: Summary) -> list[str]:
         f"{summary['n']} rows of {short_name(summary['dataset'])}{split}",
         f"Greedy, up to {tokens} tokens, system prompt {prompt!r}",
     ]
-
-
-_COLUMNS = {
-    "Accuracy": ("accuracy", "{:.1%}"),
-    "95% interval": ("accuracy_interval", "{0[0]:.1%} to {0[1]:.1%}"),
-    "Strict": ("strict_accuracy", "{:.1%}"),
-    "Cut off": ("cut_off", "{:.1%}"),
-    "Tokens": ("mean_length", "{:.0f}"),
-    "Reward": ("mean_reward", "{:.3f}"),
-}
 
 
 def _table(models: Mapping[str, Summary]) -> list[list[str]]:

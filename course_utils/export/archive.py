@@ -27,7 +27,10 @@ _COLAB_DRIVE = Path("/content/drive")
 
 
 def _require_mounted(destination: Path) -> None:
-    """Otherwise the copy would land on Colab's own disk, look saved, and vanish with it."""
+    """Refuse a place in Google Drive while that is not mounted.
+
+    The copy would land on Colab's own disk, look saved, and vanish with it.
+    """
     if destination.resolve().is_relative_to(_COLAB_DRIVE) and not _COLAB_DRIVE.is_mount():
         raise CourseError(
             "Google Drive is not mounted. First run: from google.colab import drive; "

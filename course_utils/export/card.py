@@ -21,13 +21,20 @@ _START, _END = "<!-- results: written by `grpo-course card` -->", "<!-- end of r
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _METHODS = {WARM_START: "supervised fine-tuning", "grpo": "GRPO"}
 _TRL_SETTINGS = (
-    *("loss_type", "num_generations", "generation_batch_size", "max_completion_length"),
-    *("temperature", "beta", "learning_rate", "lr_scheduler_type", "seed"),
+    "loss_type",
+    "num_generations",
+    "generation_batch_size",
+    "max_completion_length",
+    "temperature",
+    "beta",
+    "learning_rate",
+    "lr_scheduler_type",
+    "seed",
 )
 
 
 def _text(value: Any) -> str:
-    """As Markdown that shows just these characters, on one line."""
+    """Write a value as Markdown that shows just its characters, on one line."""
     escaped = re.sub(r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
@@ -38,7 +45,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _licence(source: ModelSource) -> dict[str, Any]:
-    """As the original model's own card gives it, if that can be had."""
+    """Return the licence that the original model's own card gives, if that can be had."""
     from huggingface_hub import ModelCard
 
     name = source.profile.model_name if source.profile else ""
@@ -61,7 +68,7 @@ def _methods(source: ModelSource) -> list[str]:
 def _metadata(export: Export, source: ModelSource) -> str:
     from huggingface_hub import ModelCardData
 
-    known = source.profile and facts_about(source.profile)
+    known = facts_about(source.profile) if source.profile else None
     data = ModelCardData(
         base_model=export.base_model if _HUB_ID.fullmatch(export.base_model) else None,
         datasets=[known.hub_id] if known and known.hub_id else None,

@@ -135,7 +135,8 @@ def model_contents(model: str | Path, *, follow_links: bool = False) -> Contents
     has_config = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
     paths: dict[str, Path] = {}
     left_out = []
-    for path in sorted(folder.iterdir()) if has_config else ():
+    entries = sorted(folder.iterdir()) if has_config else []
+    for path in entries:
         name = path.name
         is_known = name in _KNOWN or _WEIGHTS.fullmatch(name) or _LICENCES.fullmatch(name)
         if name == _MORE_TEMPLATES and not path.is_symlink():

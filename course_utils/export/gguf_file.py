@@ -19,7 +19,7 @@ QUANTISATIONS = ("f16", "q8_0", "q4_0")
 
 
 def modelfile_of(file: Path) -> Path:
-    """`Modelfile` beside it, or `NAME.Modelfile` if that one is another model's."""
+    """Return the `Modelfile` beside a GGUF file, or `NAME.Modelfile` if that is another model's."""
     usual, own = file.with_name("Modelfile"), file.with_suffix(".Modelfile")
     if not usual.exists():
         return own if own.exists() else usual
@@ -106,9 +106,12 @@ def gguf(
     `quantise` is f16, q8_0 or q4_0. An adapter is merged in fp32 first, so it is rounded once.
     A run with tools gets no Modelfile, since Ollama would not prompt it as it was trained.
     """
-    require_one_of("quantisation", quantise := quantise.lower(), QUANTISATIONS)
-    _require_free(file := Path(output).expanduser(), overwrite)
-    require_known_route(source := find_model(model))
+    quantise = quantise.lower()
+    require_one_of("quantisation", quantise, QUANTISATIONS)
+    file = Path(output).expanduser()
+    _require_free(file, overwrite)
+    source = find_model(model)
+    require_known_route(source)
     quiet_libraries()
     from transformers import AutoConfig
 
@@ -119,7 +122,8 @@ def gguf(
     with reporting_failure(source.weights):
         config = AutoConfig.from_pretrained(source.weights, trust_remote_code=False)
     gguf_tensors.require_covered(config)
-    gguf_tensors.splitter_name(tokenizer := trained_tokenizer(source))
+    tokenizer = trained_tokenizer(source)
+    gguf_tensors.splitter_name(tokenizer)
     require_trained_base(source)
     has_tools = was_trained_with_tools(source, tokenizer)
     _write(source, tokenizer, file, quantise, has_tools)

@@ -14,7 +14,7 @@ _SPACE_FIRST = (
     "+ [{'role': m['role'], 'content': ' ' + m['content'] | trim}] %}{%- endfor %}"
     "{%- set messages = spaced.all %}"
 )
-_END_OF_CALLS_AS_TEXT = "{%- set messages = chat.messages -%}\n"  # see models/tool_template.py
+_END_OF_CALLS_AS_TEXT = "{%- set messages = chat.messages -%}\n"  # see models/tool_chat.py
 _BLANK = "BLANK7f3a"
 # A template that tells the date, as Llama 3.2's does, must not keep the day of the export.
 _MARK_TODAY = "{%- macro strftime_now(form) %}TODAY7f3a{{ form }}7f3aTODAY{% endmacro %}"
@@ -48,7 +48,7 @@ def chat_template(tokenizer: Any, options: Mapping[str, Any], system_prompt: str
 
 @dataclass(frozen=True)
 class ChatSettings:
-    """How the model was evaluated."""
+    """The settings with which the model was evaluated."""
 
     system_prompt: str
     template: str
@@ -57,7 +57,7 @@ class ChatSettings:
 
 
 def _literal(text: str) -> str:
-    """Text that Go's templates or a Modelfile would read as their own goes in as a Go string."""
+    """Return text as it is, or as a Go string if Go's templates or a Modelfile would misread it."""
     is_plain = not re.search(r'[{}"\r]', text)
     return text if is_plain else "{{ " + json.dumps(text, ensure_ascii=False) + " }}"
 
@@ -95,7 +95,8 @@ def _between_messages(tokenizer: Any, template: str, *roles: str) -> list[str]:
     )
     if adds_start_token(tokenizer):  # Ollama adds it
         text = text.removeprefix(tokenizer.bos_token)
-    if len(pieces := text.split(_BLANK)) != len(roles) + 1:
+    pieces = text.split(_BLANK)
+    if len(pieces) != len(roles) + 1:
         raise not_covered("this chat template")
     return list(map(_in_go, pieces))
 

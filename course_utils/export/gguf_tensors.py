@@ -10,15 +10,6 @@ import torch
 
 from course_utils.errors import CourseError
 
-
-def not_covered(what: Any) -> CourseError:
-    return CourseError(
-        "`gguf` covers Llama, Granite, Qwen2 and Qwen3 models with byte-level tokenizers, and not "
-        f"{what}. Run `grpo-course merge`, and give its folder to llama.cpp's "
-        "convert_hf_to_gguf.py."
-    )
-
-
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|"
     r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -31,6 +22,26 @@ _SPLITTERS = {
     (_WORDS.replace("DIGITS", r"\p{N}"), "bytes"): "qwen2",
     (_WORDS.replace("DIGITS", r"\p{N}{1,3}"), "bytes"): "dbrx",  # Granite 4's
 }
+
+_Type = gguf.GGMLQuantizationType
+_Arch = gguf.MODEL_ARCH
+_ARCHITECTURES = {
+    "llama": _Arch.LLAMA,
+    "granite": _Arch.GRANITE,
+    "granitemoehybrid": _Arch.GRANITE,  # with no Mamba layers and no experts, it is a plain Granite
+    "qwen2": _Arch.QWEN2,
+    "qwen3": _Arch.QWEN3,
+}
+_LIKE_LLAMA = (_Arch.LLAMA, _Arch.GRANITE)
+_TOUCH_EVERY_LOGIT = ("token_embd.weight", "output.weight")
+
+
+def not_covered(what: Any) -> CourseError:
+    return CourseError(
+        "`gguf` covers Llama, Granite, Qwen2 and Qwen3 models with byte-level tokenizers, and not "
+        f"{what}. Run `grpo-course merge`, and give its folder to llama.cpp's "
+        "convert_hf_to_gguf.py."
+    )
 
 
 def _description(tokenizer: Any) -> dict[str, Any]:
@@ -64,7 +75,10 @@ def splitter_name(tokenizer: Any) -> str:
 
 
 def adds_a_space(tokenizer: Any) -> bool:
-    """Before each stretch of ordinary text. llama.cpp cannot, so the chat template has to."""
+    """Whether the tokenizer puts a space before each stretch of ordinary text.
+
+    llama.cpp cannot, so the chat template has to.
+    """
     return any(stage.get("add_prefix_space") for stage in _stages(_description(tokenizer)))
 
 
@@ -91,19 +105,6 @@ def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: Any, size: int, ends: lis
     writer.add_bos_token_id(ends[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id)
     writer.add_add_bos_token(adds_start_token(tokenizer))
     writer.add_add_eos_token(False)
-
-
-_Type = gguf.GGMLQuantizationType
-_Arch = gguf.MODEL_ARCH
-_ARCHITECTURES = {
-    "llama": _Arch.LLAMA,
-    "granite": _Arch.GRANITE,
-    "granitemoehybrid": _Arch.GRANITE,  # with no Mamba layers and no experts, it is a plain Granite
-    "qwen2": _Arch.QWEN2,
-    "qwen3": _Arch.QWEN3,
-}
-_LIKE_LLAMA = (_Arch.LLAMA, _Arch.GRANITE)
-_TOUCH_EVERY_LOGIT = ("token_embd.weight", "output.weight")
 
 
 def _head_size(config: Any) -> int:
@@ -150,7 +151,8 @@ def add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     )
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(size := _head_size(config))
+    size = _head_size(config)
+    writer.add_key_length(size)
     writer.add_value_length(size)
     writer.add_rope_dimension_count(size)
     writer.add_rope_freq_base(float(config.rope_parameters["rope_theta"]))
@@ -163,7 +165,10 @@ def add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
 
 
 def _in_pairs(weight: torch.Tensor, head_size: int) -> torch.Tensor:
-    """Transformers rotates number i of a head with i + half. llama.cpp's Llama takes neighbours."""
+    """Reorder each head so that the numbers which are rotated together are neighbours.
+
+    Transformers rotates number i of a head with i + half. llama.cpp's Llama takes neighbours.
+    """
     halves = weight.reshape(-1, 2, head_size // 2, *weight.shape[1:])
     return halves.transpose(1, 2).reshape(weight.shape)
 

@@ -29,9 +29,9 @@ class Publication:
             else f"Dry run: nothing was sent. These would go to the {where}",
             aligned(((f"{n:,} bytes", name) for name, n in self.files.items()), "><", [21]),
         ]
-        return "\n".join(
-            [*lines, f"Left out: {', '.join(self.left_out)}"] if self.left_out else lines
-        )
+        if self.left_out:
+            lines.append(f"Left out: {', '.join(self.left_out)}")
+        return "\n".join(lines)
 
 
 def _saved_token() -> str | None:
@@ -57,7 +57,7 @@ def _require_repo_id(repo_id: str) -> None:
 
 
 def _gguf_files(files: Sequence[str | Path]) -> dict[str, Path]:
-    """Each with its Modelfile, by the names that they will have on the Hub."""
+    """Return the GGUF files and their Modelfiles, by the names that they will have on the Hub."""
     found: dict[str, Path] = {}
     for file in (Path(each).expanduser() for each in files):
         if file.suffix.lower() != ".gguf" or not file.is_file():

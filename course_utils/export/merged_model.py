@@ -26,7 +26,10 @@ _NOTABLE_LOSS = 0.25  # of the adapter's effect, in KL
 
 
 def _same_weights(one: str, other: str) -> bool:
-    """To within 16-bit rounding, so that a copy in another precision counts as the same."""
+    """Whether two models have the same weights, to within 16-bit rounding.
+
+    So a copy in another precision counts as the same.
+    """
     from course_utils.models.loader import load_base
 
     ours, theirs = (load_base(name, "bf16", "cpu").state_dict() for name in (one, other))

@@ -1,8 +1,7 @@
 """The files beside an export's weights: its tokenizer, and settings that older readers need.
 
-Transformers 5 moved some settings, and older readers take wrong defaults without a word.
-
-So a merged model has each in both places. Ollama and Transformers 4 read the old ones.
+Transformers 5 moved some settings, and older readers take wrong defaults without a word. So a
+merged model has each in both places. Ollama and Transformers 4 read the old ones.
 """
 
 import json
@@ -84,5 +83,6 @@ def add_old_layout(folder: Path, chat_template: Any) -> None:
     settings = json.loads(tokenizer.read_bytes())
     if (described := folder / "tokenizer.json").exists():  # version 4 would reset this to False
         splitter = json.loads(described.read_bytes())["pre_tokenizer"] or {}
-        settings |= {"add_prefix_space": True} if splitter.get("add_prefix_space") else {}
+        if splitter.get("add_prefix_space"):
+            settings["add_prefix_space"] = True
     write_json(tokenizer, _with_old_tokenizer_settings(settings, chat_template))

@@ -55,5 +55,6 @@ def read_export(folder: str | Path) -> Export:
     names = [field.name for field in fields(Export)]
     record = read_versioned(path, FORMAT_VERSION, names, "merge")
     for name in ("drift", "adapter_effect"):
-        record[name] = record[name] and Drift(**record[name])
+        if record[name]:
+            record[name] = Drift(**record[name])
     return Export(**{name: record[name] for name in names})

@@ -143,7 +143,8 @@ def _write(plan: MergePlan, folder: Path) -> tuple[torch.Tensor, Drift | None]:
         model = model.to(loader.DTYPES[plan.precision])
     elif plan.precision == "nf4" and plan.route != "4bit":
         # Transformers quantises only while it loads.
-        model.save_pretrained(unquantised := folder / "unquantised")
+        unquantised = folder / "unquantised"
+        model.save_pretrained(unquantised)
         del model
         model = _load(str(unquantised), plan, in_4bit=True)
     _save(model, tokenizer, folder)

@@ -31,6 +31,19 @@ from course_utils.training.setting_checks import require_known_choices
 
 _CHANGE_THE_ROWS = {*OF_A_TASK, "task", "split", "difficulty", "start_from", "warm_start"}
 
+_WRITTEN = ".written-by-script.json"  # so that overwriting removes only what an earlier call wrote
+_NOT_IN_TRL = {
+    "target_kl": "beta stays fixed",
+    "refresh_reference_every": "the reference stays the starting model",
+    "group_size_stages": "groups keep their size",
+    "dynamic_sampling": "tied groups are not drawn again",
+    "curriculum": "prompts are drawn evenly",
+    "keep_best": "only the last model is kept",
+    "warm_same_questions": "the warm start's examples are shuffled",
+    "rough_products": "the arithmetic is exact",
+    "wandb_project": "WANDB_PROJECT names it",
+}
+
 
 def record_of(run: str | Path) -> Path:
     """Find the record of a run, which need not have finished, or of a model that came from one."""
@@ -83,20 +96,6 @@ def require_same_rows(
         )
 
 
-_WRITTEN = ".written-by-script.json"  # so that overwriting removes only what an earlier call wrote
-_NOT_IN_TRL = {
-    "target_kl": "beta stays fixed",
-    "refresh_reference_every": "the reference stays the starting model",
-    "group_size_stages": "groups keep their size",
-    "dynamic_sampling": "tied groups are not drawn again",
-    "curriculum": "prompts are drawn evenly",
-    "keep_best": "only the last model is kept",
-    "warm_same_questions": "the warm start's examples are shuffled",
-    "rough_products": "the arithmetic is exact",
-    "wandb_project": "WANDB_PROJECT names it",
-}
-
-
 @dataclass(frozen=True, repr=False)
 class Script:
     """What `script` wrote. `notes` names everything that could not be carried over."""
@@ -134,10 +133,12 @@ def _as_the_model_takes_them(
     except NotFromHub:
         notes.append("The Hub gave no usable tokenizer, so the chat template was not checked.")
         return task.tags or DEFAULT_TAGS
-    for prompt in (row["prompt"] for row in rows if lacks_system_role(tokenizer)):
-        if len(prompt) > 1 and prompt[0]["role"] == "system":
-            both = f"{prompt[0]['content']}\n\n{prompt[1]['content']}"
-            prompt[:2] = [{"role": "user", "content": both}]
+    if lacks_system_role(tokenizer):
+        for row in rows:
+            prompt = row["prompt"]
+            if len(prompt) > 1 and prompt[0]["role"] == "system":
+                both = f"{prompt[0]['content']}\n\n{prompt[1]['content']}"
+                prompt[:2] = [{"role": "user", "content": both}]
     return tags_in_use(tokenizer, rows[0]["prompt"], task.chat_template_kwargs, task.tags)
 
 
@@ -207,7 +208,9 @@ def _files(
     files: dict[str, File] = {}
     every_row = [row for rows in data.values() for row in rows]
     tags = _as_the_model_takes_them(profile, task, every_row, notes)
-    judge = profile.reward_model and _brought_along(profile.reward_model, "reward_model", files)
+    judge = None
+    if profile.reward_model:
+        judge = _brought_along(profile.reward_model, "reward_model", files)
     rewards = RewardCode(profile, task, tags, judge, luggage)
     if not rewards.listed:
         raise CourseError("There is nothing to learn from. Give --reward.")

@@ -38,7 +38,7 @@ _NOT_LISTED = ("use_cpu", "bf16", "fp16", "activation_checkpointing", "max_steps
 
 
 class Code(str):
-    """Goes into the script as it is, and not in quotes."""
+    """Text that goes into the script as it is, and not in quotes."""
 
 
 def literal(value: Any) -> str:
@@ -126,7 +126,8 @@ class RewardCode:
     def _users_object(self, name: str) -> str:
         """Return the expression for FILE.py:NAME."""
         file, _, inner = name.rpartition(":")
-        self._users.add(module := self._luggage.take_users(Path(file)))
+        module = self._luggage.take_users(Path(file))
+        self._users.add(module)
         return f"your_{module}.{inner}"
 
     def _the_task(self) -> str:

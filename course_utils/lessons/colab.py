@@ -24,6 +24,14 @@ _ON_GITHUB = re.compile(
 )
 _EXAMPLE = "Give one such as https://github.com/OWNER/NAME, with /tree/BRANCH if it is not main."
 
+_PROFILES = ["auto", "tiny", "cpu", "t4", "a100"]
+_LESSON_LINK = re.compile(r"(?<=\]\()\d\d_\w+\.ipynb(?=\))")
+_FIELD_TYPES = {str: "string", int: "integer", bool: "boolean"}
+_PARAMETER = re.compile(r"(?P<name>[A-Z_]+) = (?P<value>.+?)(?:  # (?P<meaning>.+))?")
+
+_SETTING = re.compile(r"(\[tool\.grpo-course\][^[]*?^repository = ).*", re.MULTILINE)
+_BADGE = re.compile(r"\[!\[Open in Colab\]\([^)]*\)\]\([^)]*?(\d\d_\w+\.ipynb)\)")
+
 
 @dataclass(frozen=True)
 class Address:
@@ -44,13 +52,13 @@ class Address:
 
     @property
     def opens_in_colab(self) -> bool:
-        """Colab opens notebooks from GitHub, and from no other host."""
+        """Whether the address is on GitHub, the only host from which Colab opens notebooks."""
         return _ON_GITHUB.fullmatch(self.url) is not None
 
     @property
     def pip_source(self) -> str:
         url = self.url.replace("/tree/", "@", 1) if self.opens_in_colab else self.url
-        return url and f"git+{url}"
+        return f"git+{url}" if url else ""
 
     def colab_link(self, lesson: str) -> str | None:
         if match := _ON_GITHUB.fullmatch(self.url):
@@ -59,15 +67,12 @@ class Address:
         return None
 
     def badge(self, lesson: str, otherwise: str = f"{_COLAB}/") -> str:
-        """Markdown. With nowhere for Colab to fetch the lesson from, it leads to `otherwise`."""
+        """Return the Markdown of a lesson's "Open in Colab" badge.
+
+        With nowhere for Colab to fetch the lesson from, it leads to `otherwise`.
+        """
         image = f"![Open in Colab]({_COLAB}/assets/colab-badge.svg)"
         return f"[{image}]({self.colab_link(lesson) or otherwise})"
-
-
-_PROFILES = ["auto", "tiny", "cpu", "t4", "a100"]
-_LESSON_LINK = re.compile(r"(?<=\]\()\d\d_\w+\.ipynb(?=\))")
-_FIELD_TYPES = {str: "string", int: "integer", bool: "boolean"}
-_PARAMETER = re.compile(r"(?P<name>[A-Z_]+) = (?P<value>.+?)(?:  # (?P<meaning>.+))?")
 
 
 def as_form(parameters: str) -> str:
@@ -86,7 +91,8 @@ def as_form(parameters: str) -> str:
             field = f'{{type: "{kind}"}}'
             if kind == "raw" and name != "MAX_STEPS":
                 meaning = f"{meaning}. Put text in quotes" if meaning else "put text in quotes"
-        lines += [f"# @markdown **{name}**: {meaning}."] if meaning else []
+        if meaning:
+            lines.append(f"# @markdown **{name}**: {meaning}.")
         lines.append(f"{name} = {value}  # @param {field}")
     return "\n".join(lines)
 
@@ -116,19 +122,22 @@ def _first_cell(address: Address) -> Any:
 
 
 def title_of(lesson: Any) -> str:
-    """`03 · Reward design`, from the heading `# 03 · Reward design: paying for…`."""
+    """Return a lesson's title: `03 · Reward design`, from `# 03 · Reward design: paying for…`."""
     return re.split(r"[:\n]", lesson.cells[0].source.removeprefix("# "))[0]
 
 
 def _write_out_attachments(cell: Any) -> None:
-    """Colab does not show a cell's attachments, but it shows an image that is written inline."""
+    """Write a cell's attached images inline, since Colab does not show attachments."""
     for name, forms in cell.pop("attachments", {}).items():
         kind, content = next(iter(forms.items()))
         cell.source = cell.source.replace(f"(attachment:{name})", f"(data:{kind};base64,{content})")
 
 
 def colab_copy(name: str, lesson: Any, titles: Mapping[str, str], address: Address) -> Any:
-    """`titles` maps the file name of every lesson to its title, in order."""
+    """Return the copy of a lesson that stands alone in Colab.
+
+    `titles` maps the file name of every lesson to its title, in order.
+    """
     copy = deepcopy(lesson)
     opening = nbformat.v4.new_markdown_cell(_opening(name, titles, address), id="colab-opening")
     closing = nbformat.v4.new_markdown_cell(_navigation(name, titles), id="colab-closing")
@@ -144,12 +153,8 @@ def colab_copy(name: str, lesson: Any, titles: Mapping[str, str], address: Addre
     return copy
 
 
-_SETTING = re.compile(r"(\[tool\.grpo-course\][^[]*?^repository = ).*", re.MULTILINE)
-_BADGE = re.compile(r"\[!\[Open in Colab\]\([^)]*\)\]\([^)]*?(\d\d_\w+\.ipynb)\)")
-
-
 def _stored_address(root: Path) -> str | None:
-    """None if `root` is not a clone of the course."""
+    """Return the address in pyproject.toml, or None if `root` is not a clone of the course."""
     try:
         settings = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))
         return str(settings["tool"]["grpo-course"]["repository"])

@@ -61,8 +61,9 @@ def train_adapter(profile: Profile, name: str) -> Run:
 
 
 def _learners_run(profile: Profile) -> Run | None:
-    """The newest finished adapter from the quickstart or from `train`. Other lessons' runs are
-    left alone, since many are broken on purpose.
+    """Find the newest run of the quickstart or of `train` that has a finished adapter.
+
+    Other lessons' runs are left alone, since many are broken on purpose.
     """
     records = sorted(runs_root().glob(f"*/{RECORD}"), key=lambda path: -path.stat().st_mtime)
     for folder in (record.parent for record in records):

@@ -16,7 +16,10 @@ def never_tied(completions: Sequence[Any], **_: Any) -> list[int]:
 
 
 def measure_memory(profile: Profile) -> int:
-    """Bytes at the peak of two steps in which no group is tied. Adam's state comes in the first."""
+    """Measure the peak memory, in bytes, of two steps in which no group is tied.
+
+    Adam's state comes in the first.
+    """
     worst = profile.replace(max_steps=2, rewards=[f"{__file__}:never_tied"])
     command = [
         sys.executable,

@@ -19,7 +19,8 @@ def start_lesson(profile: str = "auto") -> Profile:
     """Quieten the libraries, and return the profile fitted to this machine."""
     warnings.filterwarnings("ignore", message="IProgress not found")  # we use no widgets
     chosen = fit_to_hardware(load_profile(profile))
-    if chosen.model_name not in ("tiny", (described := load_profile("cpu").model_name)):
+    described = load_profile("cpu").model_name
+    if chosen.model_name not in ("tiny", described):
         notify(
             f"The text describes a run of {described}, under the cpu profile. With "
             f"{chosen.model_name} the ideas are the same, but go by what your own cells print."

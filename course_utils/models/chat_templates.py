@@ -41,7 +41,7 @@ def template_text(name: str) -> str:
 
 
 def use_template(tokenizer: Any, template: str) -> None:
-    """Gives the tokenizer this chat template, if a question can be asked through it."""
+    """Give the tokenizer this chat template, if a question can be asked through it."""
     if template == _CHATML and "<|im_end|>" not in tokenizer.get_vocab():
         raise CourseError("This model has no <|im_end|> token. Use --chat-template plain.")
     if template == _PLAIN and tokenizer.bos_token_id in tokenizer.encode("")[:1]:
@@ -61,7 +61,7 @@ def use_template(tokenizer: Any, template: str) -> None:
 
 
 def require_room_to_think(tokenizer: Any, options: Mapping[str, Any], limit: float) -> None:
-    """Refuses a token limit within which a model that thinks by default would never answer."""
+    """Refuse a token limit within which a model that thinks by default would never answer."""
     if limit >= LEAST_TOKENS_TO_THINK or "enable_thinking" in options:
         return
     how = {"tokenize": False, "add_generation_prompt": True, **options}

@@ -7,7 +7,10 @@ from importlib import import_module
 
 
 def _import_bitsandbytes_offline() -> None:
-    """On some CPUs, importing it downloads and runs a kernel from the Hub. It has its own too."""
+    """Import bitsandbytes without letting it reach the Hub.
+
+    On some CPUs, importing it downloads and runs a kernel from there. It has its own too.
+    """
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     kernels = sys.modules.get("kernels")
     sys.modules["kernels"] = None  # type: ignore[assignment]

@@ -33,6 +33,16 @@ from course_utils.profiles.hardware import fit_to_hardware, inference_precision,
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
+_SYSTEM_INTO_USER = (
+    "{%- if messages | length > 1 and messages[0].role == 'system' %}{%- set messages = [{'role': "
+    "'user', 'content': messages[0].content ~ '\\n\\n' ~ messages[1].content}] + messages[2:] %}"
+    "{%- endif %}"
+)
+
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_ROWS_READ = 64  # of each matrix, which gives its size to about 1%
+_LAYER_NUMBER = re.compile(r"\.\d+\.")
+
 
 @contextmanager
 def reporting_failure(name: str | Path, kind: type[CourseError] = CourseError) -> Iterator[None]:
@@ -45,15 +55,11 @@ def reporting_failure(name: str | Path, kind: type[CourseError] = CourseError) -
         ) from error
 
 
-_SYSTEM_INTO_USER = (
-    "{%- if messages | length > 1 and messages[0].role == 'system' %}{%- set messages = [{'role': "
-    "'user', 'content': messages[0].content ~ '\\n\\n' ~ messages[1].content}] + messages[2:] %}"
-    "{%- endif %}"
-)
-
-
 def _has_system_role(tokenizer: Any) -> bool:
-    """A template without one may raise an error, or drop the message in silence."""
+    """Whether the chat template shows a system message.
+
+    A template without that role may raise an error, or drop the message in silence.
+    """
     chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello."}]
     try:
         return "Be brief." in tokenizer.apply_chat_template(chat, tokenize=False)
@@ -62,7 +68,7 @@ def _has_system_role(tokenizer: Any) -> bool:
 
 
 def lacks_system_role(tokenizer: Any) -> bool:
-    """Whether `load_tokenizer` had to give it one."""
+    """Whether the chat template had no system role, so that `load_tokenizer` gave it one."""
     return _SYSTEM_INTO_USER in str(tokenizer.chat_template)
 
 
@@ -162,14 +168,16 @@ def load_policy(profile: Profile) -> tuple[Any, Any]:
     tokenizer = load_tokenizer(source)
     # Weights that are trained stay in fp32, where a small update is not rounded away.
     precision = profile.precision if profile.lora_rank else "fp32"
-    options: dict[str, Any] = {
-        "in_4bit": profile.load_in_4bit,
-        "attention": usable_attention(profile),
-    }
-    model = load_base(source.weights, precision, profile.device, **options)
-    return with_adapter(
-        model, source.adapter, trainable=True
-    ) if source.adapter else model, tokenizer
+    model = load_base(
+        source.weights,
+        precision,
+        profile.device,
+        in_4bit=profile.load_in_4bit,
+        attention=usable_attention(profile),
+    )
+    if source.adapter:
+        model = with_adapter(model, source.adapter, trainable=True)
+    return model, tokenizer
 
 
 def precision_to_run(source: ModelSource, device: str) -> str:
@@ -199,11 +207,6 @@ def load_for_inference(source: ModelSource, precision: str, device: str) -> tupl
     model = with_adapter(model, source.adapter) if source.adapter else model
     _require_finite(model, source.adapter or source.weights)
     return model.eval(), tokenizer
-
-
-_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-_ROWS_READ = 64  # of each matrix, which gives its size to about 1%
-_LAYER_NUMBER = re.compile(r"\.\d+\.")
 
 
 def _weight_files(weights: str) -> list[Path]:

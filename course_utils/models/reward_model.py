@@ -22,7 +22,10 @@ _BATCH_SIZE = 16
 
 
 def label_index(name: str | Path, labels: dict[int, str], wanted: str | None) -> int | None:
-    """None for a model with one output, which is the score itself."""
+    """Return the index of the label to reward.
+
+    It is None for a model with one output, which is the score itself.
+    """
     if len(labels) == 1:
         return None
     for index, label in labels.items():

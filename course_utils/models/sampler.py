@@ -33,7 +33,10 @@ def as_reply(
 
 @contextmanager
 def without_own_defaults(model: Any) -> Iterator[None]:
-    """`generate()` fills in whatever it is not told, such as min_p, from the model's own files."""
+    """Hide the model's own generation settings inside the block.
+
+    `generate()` fills in whatever it is not told, such as min_p, from the model's own files.
+    """
     config = model.generation_config
     own = {n: getattr(config, n) for n in config.to_diff_dict().keys() - HARMLESS_DEFAULTS}
     vars(config).update(dict.fromkeys(own))
@@ -45,7 +48,10 @@ def without_own_defaults(model: Any) -> Iterator[None]:
 
 @dataclass
 class Sampler:
-    """Use it in a `with` block. It is the fast sampler where that applies, or else `generate()`."""
+    """A source of replies: the fast sampler where that applies, or else `generate()`.
+
+    Use it in a `with` block.
+    """
 
     model: Any
     tokenizer: Any
@@ -97,9 +103,15 @@ class Sampler:
         """One completion for each prompt, as token ids."""
         if not self._is_fast:
             return self._generate(prompt_ids)
-        limits: Any = {"max_new_tokens": self.max_new_tokens, "end_token_ids": self.end_token_ids}
-        model = self.decoder or self.model
-        return sample(model, prompt_ids, drawing=self.drawing, tape=tape, turns=turns, **limits)
+        return sample(
+            self.decoder or self.model,
+            prompt_ids,
+            drawing=self.drawing,
+            tape=tape,
+            turns=turns,
+            max_new_tokens=self.max_new_tokens,
+            end_token_ids=self.end_token_ids,
+        )
 
     def replies(self, chats: Sequence[Any], start: str = "") -> list[Reply]:
         """One reply to each chat. The model continues from `start`, as if it had written that."""
@@ -120,15 +132,20 @@ class Sampler:
     def streamed_tokens(self, prompt: list[int], on_text: Callable[[str], object]) -> list[int]:
         from transformers import TextStreamer
 
+        def pass_on(text: str, stream_end: bool = False) -> None:
+            if text:
+                on_text(text)
+
         streamer = TextStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
-        streamer.on_finalized_text = lambda text, stream_end=False: text and on_text(text)
+        streamer.on_finalized_text = pass_on
         with without_own_defaults(self.model):
             (drawn,) = self._generate([prompt], streamer)
         return drawn.tokens
 
     def _generate(self, prompt_ids: Sequence[list[int]], streamer: Any = None) -> list[Sample]:
-        padding = {"padding_side": "left", "return_tensors": "pt"}
-        batch = self.tokenizer.pad({"input_ids": list(prompt_ids)}, **padding)
+        batch = self.tokenizer.pad(
+            {"input_ids": list(prompt_ids)}, padding_side="left", return_tensors="pt"
+        )
         is_sampled, ends = self.drawing.temperature > 0, self.end_token_ids
         output = self.model.generate(
             **batch.to(self.model.device),

@@ -32,6 +32,10 @@ _WEIGHT_FILES = ("*.safetensors", "*model*.bin")
 _MODEL_FILES = (*_WEIGHT_FILES, "*config.json", "tokenizer*", "*.jinja")
 _PIECES, _PIECE_SIZE = 1024, 2**16
 
+REFERENCE_ADAPTER = SHIPPED["reference"]
+# A changed recipe or changed wordings need a new name: stored adapters point at the old one.
+_TINY_FOLDER = "tiny-v1"
+
 
 @lru_cache(maxsize=256)
 def _file_digest(path: Path, size: int, _changed: tuple[int, int]) -> str:
@@ -61,11 +65,6 @@ def weights_digest(folder: str | Path) -> str:
     return digest(folder_digests(Path(folder), _WEIGHT_FILES))
 
 
-REFERENCE_ADAPTER = SHIPPED["reference"]
-# A changed recipe or changed wordings need a new name: stored adapters point at the old one.
-_TINY_FOLDER = "tiny-v1"
-
-
 class NotFromHub(CourseError):
     """The Hub cannot be reached, or will not give this model."""
 
@@ -83,7 +82,7 @@ class ModelSource:
 
     def asked_like(self, trained: "ModelSource | None") -> "ModelSource":
         """The model, with the chat template that a run chose for it, if it is that run's base."""
-        profile = trained and trained.profile
+        profile = trained.profile if trained else None
         if not (trained and profile and profile.chat_template) or self.chat_template:
             return self
         if self.adapter or self.weights != find_model(profile.model_name).weights:
@@ -198,7 +197,8 @@ def _require_on_hub(name: str) -> None:
 def _base_of(adapter: Path, record: Path | None) -> str:
     try:
         config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
-        base = Path(name := config["base_model_name_or_path"])
+        name = config["base_model_name_or_path"]
+        base = Path(name)
     except (ValueError, KeyError, TypeError):
         raise CourseError(
             f"{adapter / 'adapter_config.json'} names no base model. "
@@ -284,5 +284,7 @@ def model_fingerprint(source: ModelSource) -> str:
 
         config = try_to_load_from_cache(source.weights, "config.json")
         weights = [source.weights, Path(str(config)).parent.name]  # the commit
-    parts = [weights, source.adapter and folder_digests(source.adapter)]
-    return digest([*parts, source.chat_template] if source.chat_template else parts)
+    parts: list[Any] = [weights, folder_digests(source.adapter) if source.adapter else None]
+    if source.chat_template:
+        parts.append(source.chat_template)
+    return digest(parts)

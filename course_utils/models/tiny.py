@@ -33,7 +33,7 @@ def teacher_reply(problem: Problem, rng: random.Random) -> str:
 
 
 def train_tokenizer(texts: list[str]) -> Any:
-    """Byte-level, so that it can spell any text at all."""
+    """Train a tokenizer on these texts. It is byte-level, so that it can spell any text at all."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     tokenizer.decoder = decoders.ByteLevel()

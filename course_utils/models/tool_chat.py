@@ -1,9 +1,8 @@
 """Chats with tools: the template that describes them, and playing an episode turn by turn.
 
-Tool calls in a chat template: reading a model's own, and adding them where it has none.
-
-SmolLM2 has none. Its template is kept, and a few lines in front of it list the tools in the system
-message, and write each call as text. The format is short, since on a CPU every token costs time:
+A template with tool calls of its own keeps them. One with none, such as SmolLM2's, gets a few lines
+in front that list the tools in the system message, and write each call as text. The format is
+short, since on a CPU every token costs time:
 
     >>> calculator(expression="24 + 13")
 """
@@ -81,6 +80,8 @@ _JSON_CALLS = {
 _VALUE = r"""(?:"(?:\\.|[^"\\])*"|[^"])+?(?=\s*,\s*\w+\s*=|\s*,?\s*$)"""
 _ARGUMENT = rf"(?P<key>\w+)\s*=\s*(?P<value>{_VALUE}|[^,]+)"
 
+Complete = Callable[[list[list[int]]], list[list[int]]]  # from prompts to one turn for each
+
 
 def _response_template(tokenizer: Any, are_json: bool) -> dict[str, Any]:
     """How Transformers finds the calls in a reply: as JSON in tags, or in our short form."""
@@ -120,7 +121,7 @@ def _writes_json_calls(tokenizer: Any) -> bool:
 
 
 def _require_episodes(tokenizer: Any, tools: Sequence[Any]) -> None:
-    """Refuses a template that hides the tools, or to which a turn cannot simply be added."""
+    """Refuse a template that hides the tools, or to which a turn cannot simply be added."""
     chat = [{"role": "user", "content": "Hello."}]
     if tools[0].__name__ not in tokenizer.apply_chat_template(chat, tools=tools, tokenize=False):
         raise CourseError(f"This model's chat template does not list the tools. {_ANOTHER}")
@@ -135,7 +136,7 @@ def _require_episodes(tokenizer: Any, tools: Sequence[Any]) -> None:
 
 
 def allow_tool_calls(tokenizer: Any, tools: Sequence[Any] = ()) -> Any:
-    """Makes the tokenizer one that TRL accepts with `tools=`, and returns it.
+    """Make the tokenizer one that TRL accepts with `tools=`, and return it.
 
     A template that has tool calls of its own keeps them. Any `tools` are checked for the type
     hints and the docstring from which they are described to the model.
@@ -170,16 +171,13 @@ def allow_tool_calls(tokenizer: Any, tools: Sequence[Any] = ()) -> Any:
 
 
 def allow_tools_in(tokenizer: Any, prompts: Sequence[Any]) -> None:
-    """Makes the tokenizer show the tools that these prompts offer, and their earlier calls."""
+    """Make the tokenizer show the tools that these prompts offer, and their earlier calls."""
     if not any(map(involves_tools, prompts)):
         return
     allow_tool_calls(tokenizer)
     template = tokenizer.get_chat_template(tools=[])
     if any(map(has_own_tools, prompts)) and _TOOLS_FROM_THE_PROMPT not in template:
         tokenizer.chat_template = _TOOLS_FROM_THE_PROMPT + template
-
-
-Complete = Callable[[list[list[int]]], list[list[int]]]  # from prompts to one turn for each
 
 
 class ToolChat:
@@ -192,7 +190,10 @@ class ToolChat:
             self._options["chat_template"] = get_training_chat_template(tokenizer)
 
     def ids(self, messages: list[Message], tools: Any = None, is_open: bool = True) -> list[int]:
-        """If it `is_open`, it ends where the model's turn begins. Otherwise, at an end token."""
+        """Return the token ids of a chat.
+
+        If it `is_open`, it ends where the model's turn begins. Otherwise, at an end token.
+        """
         how = {"tools": tools or None, "add_generation_prompt": is_open, **self._options}
         ids = self.tokenizer.apply_chat_template(messages, **how)
         while not is_open and not self.tokenizer.decode(ids[-1:]).strip():
@@ -226,7 +227,10 @@ def play(
     complete: Complete | None = None,
     on_results: Callable[[list[Message]], object] = lambda _: None,
 ) -> list[Reply]:
-    """The sampler's token limit is for a whole episode, with the tools' results."""
+    """Play each episode turn by turn, running its tool calls, and return a reply for each.
+
+    The sampler's token limit is for a whole episode, with the tools' results.
+    """
     limit, ends = sampler.max_new_tokens, sampler.end_token_ids
     earlier: EarlierTurns = {}
 
@@ -244,7 +248,8 @@ def play(
             each.add(ids, by_model=True)
             each.episode.messages.append(message)
             if turn < turns and (results := each.episode.results(message)):
-                if len(each.ids) + len(ids := chat.result_ids(results, ends)) > limit:
+                ids = chat.result_ids(results, ends)
+                if len(each.ids) + len(ids) > limit:
                     continue
                 each.add(ids, by_model=False)
                 each.episode.messages += results
@@ -254,12 +259,11 @@ def play(
             break
     return [
         Reply(
-            messages,
+            each.episode.messages,
             each.ids,
-            cut_off=each.ids[-1] not in ends or bool(messages[-1].get("tool_calls")),
+            cut_off=each.ids[-1] not in ends or bool(each.episode.messages[-1].get("tool_calls")),
             by_model=each.by_model,
             environment=each.episode.environment,
         )
         for each in everyone
-        for messages in [each.episode.messages]
     ]

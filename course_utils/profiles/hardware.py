@@ -47,7 +47,7 @@ def detect_hardware() -> Hardware:
 
 
 def gpu_bytes_in_use() -> int:
-    """By every program, CUDA contexts included."""
+    """Return the GPU memory that all programs are using, CUDA contexts included."""
     import torch
 
     free, total = torch.cuda.mem_get_info()
@@ -88,38 +88,47 @@ def suitable_device(hardware: Hardware) -> tuple[str, str]:
 
 
 def resolve_device(device: str) -> str:
-    """`cpu`, `cuda` or `mps`, for a setting that may also be `auto`."""
+    """Return `cpu`, `cuda` or `mps`, for a setting that may also be `auto`."""
     if device not in ("auto", "cpu", "cuda", "mps"):
         raise CourseError(f"There is no device '{device}'. Choose auto, cpu, cuda or mps.")
     if device == "cpu":
         return "cpu"
     hardware = detect_hardware()
     found = "cuda" if hardware.gpu else "mps" if hardware.apple_gpu else "cpu"
-    if device == "cuda" != found:
+    if device == "cuda" and found != "cuda":
         raise CourseError(
             "A CUDA GPU was asked for, but PyTorch finds none. Use --profile cpu or --device cpu, "
             "or in Colab choose Runtime > Change runtime type > GPU."
         )
-    if device == "mps" != found:
+    if device == "mps" and found != "mps":
         raise CourseError("Apple's GPU was asked for, but PyTorch finds none. Use --device cpu.")
     return found
 
 
 def usable_precision(precision: Precision, device: str) -> Precision:
-    """Only CUDA trains in fp16, and a GPU older than Ampere only emulates bf16."""
+    """Return the precision, or the one that takes its place on this device.
+
+    Only CUDA trains in fp16, and a GPU older than Ampere only emulates bf16.
+    """
     if device != "cuda":
         return "fp32" if precision == "fp16" else precision
     return "fp16" if precision == "bf16" and not detect_hardware().native_bf16 else precision
 
 
 def inference_precision(device: str, parameters: int) -> Precision:
-    """For a model that is only run. A small one stays in fp32, and answers as it does on a CPU."""
+    """Choose the precision for a model that is only run.
+
+    A small one stays in fp32, and answers as it does on a CPU.
+    """
     is_small = parameters <= _MOST_PARAMETERS_IN_FP32
     return "fp32" if device == "cpu" or is_small else usable_precision("bf16", device)
 
 
 def usable_attention(profile: Profile) -> str | None:
-    """Flash-Attention where it is installed and can run. None leaves it to Transformers: SDPA."""
+    """Choose the attention: the profile's, or Flash-Attention where it is installed and can run.
+
+    None leaves it to Transformers, which takes SDPA.
+    """
     if profile.attention in ("sdpa", "eager"):
         return profile.attention
     obstacles = {

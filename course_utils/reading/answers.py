@@ -36,14 +36,21 @@ def with_decimal_points(
     is_european: bool,
     prefers_decimals: bool = False,
 ) -> Records:
-    """One reading of commas for all the answers. Semicolons between cells suggest decimal ones."""
+    """Turn the answers' decimal commas into points, by one reading of commas for them all.
+
+    Semicolons between cells suggest decimal ones.
+    """
     kept = list(records)
     name = answer_name_among(kept[0][1], options) if kept else None
     found: dict[str, list[Any]] = {reading: [] for reading in _READINGS}
-    for place, row in kept if name else ():
-        if not (cell := row[name or ""]).isdecimal() and (amount := _AMOUNT.fullmatch(cell)):
-            fits = (kind for kind, form in _READINGS.items() if form.fullmatch(amount["digits"]))
-            found.get(next(fits, ""), []).append((place, row, amount))
+    if name:
+        for place, row in kept:
+            cell = row[name]
+            if not cell.isdecimal() and (amount := _AMOUNT.fullmatch(cell)):
+                for reading, form in _READINGS.items():
+                    if form.fullmatch(amount["digits"]):
+                        found[reading].append((place, row, amount))
+                        break
     # 2,3 may be a list. 0,5 and 2,50 € and 1.234,5 are not.
     is_sure = any(
         amount["unit"] or amount["lead"] or re.search(r"^0,|[.\s]|0$", amount["digits"])
@@ -54,14 +61,16 @@ def with_decimal_points(
     doubtful = found["either"] + found["point"] if is_decimal else []
     if is_european and not (is_decimal or found["point"]):
         doubtful = [each for each in found["either"] if "," in each[2][0]]
-    for place, _, amount in doubtful[:1]:
+    if doubtful:
+        place, _, amount = doubtful[0]
         raise CourseError(
             f"{source}, {place}: this file seems to have decimal commas, so {amount[0]} could be "
             "read in two ways. Write every answer with a decimal point, and no other separator."
         )
-    for _, row, amount in found["comma"] if is_decimal else ():
-        digits = re.sub(r"[.\s]", "", amount["digits"]).replace(",", ".")
-        row[name] = amount["lead"] + digits + amount["unit"]
+    if is_decimal:
+        for _, row, amount in found["comma"]:
+            digits = re.sub(r"[.\s]", "", amount["digits"]).replace(",", ".")
+            row[name] = amount["lead"] + digits + amount["unit"]
     if found["comma"] and not (is_decimal or found["list"]):
         place, _, amount = found["comma"][0]
         raise CourseError(
@@ -72,7 +81,10 @@ def with_decimal_points(
 
 
 def require_unsplit_thousands(records: Placed, options: ReadOptions, source: str) -> None:
-    """Without quotes, the 500 of 1,500 lands in the next column, if that is free."""
+    """Refuse answers that seem to have been split at a thousands comma.
+
+    Without quotes, the 500 of 1,500 lands in the next column, if that is free.
+    """
     names = list(records[0][1]) if records else []
     name = answer_name_among(names, options)
     if name is None or name == names[-1]:
@@ -83,9 +95,11 @@ def require_unsplit_thousands(records: Placed, options: ReadOptions, source: str
         for place, row in records
         if re.fullmatch(r"-?\$?\d{1,3},\d{3}(?:\.\d+)?", f"{row[name]},{row[following]}")
     ]
-    numbers = sum(row[following][:1].isdigit() for _, row in records) if suspects else 0
-    has_words = suspects and any(row[following][:1].isalpha() for _, row in records)
-    if suspects and numbers == len(suspects) and (has_words or re.match("note|comment", following)):
+    if not suspects:
+        return
+    numbers = sum(row[following][:1].isdigit() for _, row in records)
+    has_words = any(row[following][:1].isalpha() for _, row in records)
+    if numbers == len(suspects) and (has_words or re.match("note|comment", following)):
         raise CourseError(
             f"{source}, {suspects[0][0]}: the answer {suspects[0][1]} seems to have been split at "
             "its comma. Put quotes around it, or remove the comma."
@@ -107,7 +121,7 @@ def _gold(value: Any) -> str | list[str] | None:
 
 
 def as_letters(values: list[Any], records: Placed, source: str) -> list[Any]:
-    """Where the options are lettered for the model, an answer that counts them is a letter too."""
+    """Turn answers that count the options into letters, since the model sees lettered options."""
     lists = [
         next(filter(None, (option_texts(record.get(name)) for name in OPTION_LISTS)), ())
         for _, record in records
@@ -120,7 +134,8 @@ def as_letters(values: list[Any], records: Placed, source: str) -> list[Any]:
     from_one = any(value == len(texts) for value, texts in pairs)
     if from_one == (0 in values):
         raise CourseError(f"In {source}, do the answers count from 0 or 1? Give them as letters.")
-    return [ascii_uppercase[value - from_one] for value in values]
+    first = 1 if from_one else 0
+    return [ascii_uppercase[value - first] for value in values]
 
 
 def _require_plain_negatives(golds: list[Any], records: Placed, source: str) -> None:
@@ -133,7 +148,7 @@ def _require_plain_negatives(golds: list[Any], records: Placed, source: str) -> 
 
 
 def gold_answers(values: list[Any], records: Placed, source: str) -> list[Any]:
-    """Text for each row, or for each row a list if any of them accepts several answers."""
+    """Return each row's gold as text or, if any row accepts several answers, as a list."""
     golds = [_gold(value) for value in values]
     has_numbers = any(isinstance(gold, str) and gold[:1].isdigit() for gold in golds)
     for (place, _), gold, value in zip(records, golds, values, strict=True):

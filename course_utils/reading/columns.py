@@ -38,6 +38,8 @@ _MAY_BE_A_SOLUTION = re.compile("equation|formula|program|sql|query|code|step|pr
 _PARTS_OF_A_QUESTION = ("input", *BEFORE_QUESTION, *OPTION_LISTS)
 _BLANK_OPTION = re.compile(r"\n[A-J]\) (?=\n|$)")
 
+_A_COUNT = re.compile(r"[#(]?\d+(\.\d+)?([eE]\+?\d+)?\)?")  # 1, 1.0, 1E+00, #1 or 1)
+
 
 def _filled_in(template: str, record: dict[str, Any], where: str) -> str:
     try:
@@ -51,18 +53,17 @@ def _filled_in(template: str, record: dict[str, Any], where: str) -> str:
 
 
 def _with_parts(kept: Placed, options: ReadOptions) -> None:
-    """A dotted name, such as reward_model.ground_truth, becomes a column of its own."""
+    """Make each dotted name, such as reward_model.ground_truth, a column of its own."""
     for given in filter(None, (options.prompt_column, options.answer_column)):
         column, *path = given.split(".")
-        for _, record in kept if path and column_name(given) not in kept[0][1] else ():
+        if not path or column_name(given) in kept[0][1]:
+            continue
+        for _, record in kept:
             part = record.get(column_name(column))
             for key in path:
                 part = part.get(key) if isinstance(part, dict) else None
             if part is not None:
                 record[column_name(given)] = part
-
-
-_A_COUNT = re.compile(r"[#(]?\d+(\.\d+)?([eE]\+?\d+)?\)?")  # 1, 1.0, 1E+00, #1 or 1)
 
 
 def _numbering(kept: Placed, names: Collection[str]) -> list[str]:
@@ -96,7 +97,10 @@ def _warn_of_unused_text(kept: Placed, unused: Collection[str], prompt: str, sou
 
 
 def _require_no_verdicts(kept: Placed, has_reply: bool, source: str) -> None:
-    """In preference data, `label` says whether the reply beside it is good."""
+    """Refuse to take `label` for the answer where it may be a verdict.
+
+    In preference data, `label` says whether the reply beside it is good.
+    """
     has_reply |= bool(kept[0][1].keys() & {"completion", "response", "output"})
     if has_reply and all(
         as_text(r.get("label")) in ("true", "false", "True", "False") for _, r in kept
@@ -129,7 +133,8 @@ def _chat(
             ):
                 parts[name] = ""
         parts |= {name: lettered(parts[name]) for name in OPTION_LISTS if name in joined}
-        text = text and _BLANK_OPTION.sub("", _filled_in(template, parts, where))
+        if text:
+            text = _BLANK_OPTION.sub("", _filled_in(template, parts, where))
     elif template:
         text = _filled_in(template, record, where)
     if isinstance(text, list) and len(text) == 1 and isinstance(text[0], list):
@@ -212,7 +217,8 @@ def make_rows(records: Records, options: ReadOptions, source: str) -> list[Row]:
     if options.keep_names:
         chosen = filter(None, (prompt_name, answer_name))
         extras |= {name: name for name in chosen if name not in (*taken, *TRL_ARGUMENTS)}
-        extras |= {"answer": "answer"} if "answer" in extras and not answer_name else {}
+        if "answer" in extras and not answer_name:
+            extras["answer"] = "answer"
     for row, (_, record) in zip(rows, kept, strict=True):
         row |= {kept_as: record.get(name) for name, kept_as in extras.items()}
     if ends_in_calls:

@@ -15,7 +15,7 @@ _EXAMPLE = '{"question": "What is 2 + 3?", "answer": "5"}'
 
 
 class _WrittenFloat(float):
-    """Remembers its digits, so that an answer of 0.50 or 1e3 stays as it was written."""
+    """A float that remembers its digits, so that an answer of 0.50 or 1e3 stays as written."""
 
     written: str
 
@@ -26,7 +26,8 @@ class _WrittenFloat(float):
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
+    record = dict(pairs)
+    if len(record) < len(pairs):
         raise ValueError("a key appears twice")
     return record
 

@@ -73,7 +73,8 @@ def listed(names: Collection[str]) -> str:
 def answer_name_among(names: Collection[str], options: ReadOptions) -> str | None:
     """The likeliest answer column, before anything has been checked."""
     if options.answer_column is not None:
-        return name if (name := column_name(options.answer_column)) in names else None
+        asked = column_name(options.answer_column)
+        return asked if asked in names else None
     return next((name for line in ANSWER_NAMES for name in line if name in names), None)
 
 

@@ -87,7 +87,7 @@ def as_text(value: Any) -> str | None:
 
 
 def tidied(value: Any) -> Any:
-    """Text that looks the same becomes the same, since a tokenizer would tell the two apart."""
+    """Make text that looks the same be the same, since a tokenizer would tell the two apart."""
     if isinstance(value, str):
         return value if value.isascii() else normalize("NFC", value).translate(_NO_BREAK_SPACES)
     if isinstance(value, list):

@@ -20,7 +20,7 @@ OPTION_LISTS = ("choices", "options")
 
 
 def _content(value: Any) -> str | None:
-    """Text, or a list of parts that are all text."""
+    """Return a message's content as text, if it is text or a list of parts that are all text."""
     if not isinstance(value, list):
         return value if isinstance(value, str) else None
     parts: Any = [part.get("text") if isinstance(part, dict) else part for part in value]
@@ -38,7 +38,10 @@ def _role(written: str) -> str:
 
 
 def as_chat(value: Any) -> list[Message] | None:
-    """Text, or messages in OpenAI's, ShareGPT's or Gemini's form. None for anything else."""
+    """Make a chat of text, or of messages in OpenAI's, ShareGPT's or Gemini's form.
+
+    Anything else gives None.
+    """
     if not isinstance(value, list):
         return [{"role": "user", "content": text}] if (text := as_text(value)) else None
     chat = []
@@ -70,9 +73,15 @@ def as_passage(value: Any) -> str | None:
 
 
 def _option_columns(names: Collection[str], answer: Any) -> list[str]:
-    """Columns a, b and c may hold a sum's numbers, unless the `answer` names one of them."""
+    """Return the columns that hold a question's options.
+
+    Columns a, b and c may hold a sum's numbers instead, unless the `answer` names one of them.
+    """
     for prefix in ("", "option_", "option", "choice_", "choice"):
-        for labels in ("abcdefghij", "123456789" * bool(prefix)):
+        labellings = ["abcdefghij"]
+        if prefix:
+            labellings.append("123456789")
+        for labels in labellings:
             found = [prefix + label for label in labels]
             count = next((n for n, name in enumerate(found) if name not in names), len(found))
             if count >= 2 and (prefix or count >= 4 or str(answer).lower() in found[:count]):

@@ -32,9 +32,13 @@ _JSON, _WORKBOOK = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm")
 SPLITS = ("train", "validation", "test")
 SUFFIXES = (".csv", ".tsv", *_JSON, ".parquet", *_WORKBOOK, ".txt")
 
+_MARKS = {"train": "train", "validation": "val|dev|eval", "test": "test|hold|held"}
+
+_FILE_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+
 
 def _as_typed(records: Records, schema: Any) -> Records:
-    """A 32-bit 0.1 would otherwise arrive as 0.100000001490116."""
+    """Restore short floats as they were written, so that 0.1 is not 0.100000001490116."""
     import numpy as np
 
     kinds = {"float": np.float32, "halffloat": np.float16}
@@ -103,7 +107,10 @@ def _fetching(name: str) -> Iterator[None]:
 
 
 def open_dataset(name: str, subset: str | None) -> dict[str, Any]:
-    """Its splits. They are streamed, so one that is too large is refused before it is fetched."""
+    """Return a dataset's splits.
+
+    They are streamed, so one that is too large is refused before it is fetched.
+    """
     from datasets import load_dataset
 
     with _fetching(name):
@@ -120,9 +127,6 @@ def split_records(splits: dict[str, Any], split: str, name: str) -> Records:
             size += len(str(record))
             require_within_limits(name, size=size)
             yield place, record
-
-
-_MARKS = {"train": "train", "validation": "val|dev|eval", "test": "test|hold|held"}
 
 
 def _marks(rows: list[Row]) -> list[str | None]:
@@ -152,7 +156,7 @@ def training_rows(rows: list[Row]) -> list[Row]:
 
 
 def without_held_out(rows: list[Row]) -> list[Row]:
-    """For training on a whole file, some of whose rows may be marked for something else."""
+    """Return the rows of a whole file to train on, with a warning if any are held out."""
     if not (kept := training_rows(rows)):
         raise CourseError("Every row is marked as held out. Mark the rows to train on as 'train'.")
     if len(kept) < len(rows):
@@ -161,7 +165,7 @@ def without_held_out(rows: list[Row]) -> list[Row]:
 
 
 def _drawn_split(row: Row) -> str:
-    """80 : 10 : 10 by the question, so that a repeated one cannot leak."""
+    """Draw a row's split, 80 : 10 : 10, by its question, so that a repeated one cannot leak."""
     tenth = zlib.crc32(question_key(row).encode(errors="replace")) % 10
     return {8: "validation", 9: "test"}.get(tenth, "train")
 
@@ -172,7 +176,10 @@ def require_split(source: str, split: str | None, known: Iterable[str] = SPLITS)
 
 
 def _hub_rows(name: str, split: str, options: ReadOptions) -> list[Row]:
-    """A split that the dataset lacks is carved out of its training rows, and left out of them."""
+    """Read one split of a Hub dataset.
+
+    A split that the dataset lacks is carved out of its training rows, and left out of them.
+    """
     splits = open_dataset(name, options.subset)
     require_split(name, split, dict.fromkeys([*splits, *(SPLITS if "train" in splits else ())]))
     source = split if split in splits else "train"
@@ -186,14 +193,14 @@ def _carved(rows: list[Row], split: str, own_splits: Collection[str]) -> list[Ro
     """The part of the training rows that serves as this split."""
     carved = {"validation", "test"} - set(own_splits)
     # A row that is marked as held out stays out, even if the dataset has such a split of its own.
-    return [
-        row
-        for row, marked in zip(rows, _marks(rows), strict=True)
-        if (marked or (s if (s := _drawn_split(row)) in carved else "train")) == split
-    ]
-
-
-_FILE_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+    kept = []
+    for row, its_split in zip(rows, _marks(rows), strict=True):
+        if not its_split:
+            drawn = _drawn_split(row)
+            its_split = drawn if drawn in carved else "train"
+        if its_split == split:
+            kept.append(row)
+    return kept
 
 
 def _split_files(folder: Path) -> dict[str, Path]:
@@ -209,7 +216,10 @@ def _split_files(folder: Path) -> dict[str, Path]:
 
 
 def _rows_of_split_files(files: dict[str, Path], split: str, options: ReadOptions) -> list[Row]:
-    """A split that has no file is carved out of the training rows, as for a Hub dataset."""
+    """Read one split from a folder that has a file for each.
+
+    A split that has no file is carved out of the training rows, as for a Hub dataset.
+    """
     require_split(str(files["train"].parent), split)
     rows = read_rows(files.get(split, files["train"]), None, options)
     return rows if split in files.keys() - {"train"} else _carved(rows, split, files.keys())
@@ -217,7 +227,10 @@ def _rows_of_split_files(files: dict[str, Path], split: str, options: ReadOption
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """It would walk the growing list of rows again and again, and find nothing to free."""
+    """Pause the garbage collector inside the block.
+
+    It would walk the growing list of rows again and again, and find nothing to free.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -232,10 +245,11 @@ def read_rows(
     source: Any, split: str | None, options: ReadOptions, known_names: Iterable[str] = ()
 ) -> list[Row]:
     """A split of a file, a Hub dataset or a list. With no split, all of a file or a list."""
-    if not isinstance(source, str | Path):
-        name = "The list"
+    is_list = not isinstance(source, str | Path)
+    name = "The list" if is_list else str(source)
+    if is_list:
         rows = make_rows(listed_records(source, name), replace(options, is_users_file=True), name)
-    elif (path := Path(name := str(source)).expanduser()).is_file():
+    elif (path := Path(name).expanduser()).is_file():
         with memory_advice(path):
             rows = make_rows(
                 file_records(path, options), replace(options, is_users_file=True), name

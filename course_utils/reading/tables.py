@@ -26,6 +26,9 @@ Grid = Iterable[tuple[str, Sequence[Any]]]  # a place, and its cells
 _FOOTER = re.compile(r"(?:(?:grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 _HEADER_WITHIN = 30  # rows that are not blank
 
+_SEPARATORS = ",\t;|"
+_SEP_LINE = re.compile(r'\A"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
+
 
 def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
@@ -47,7 +50,10 @@ def _width(cells: Sequence[Any]) -> int:
 
 
 def _is_amid_the_table(top: Sequence[tuple[str, Sequence[Any]]], index: int) -> bool:
-    """A header follows a narrower title, or a gap. Elsewhere a cell such as "problem" is data."""
+    """Whether the row at `index` lies among the data, and so is not the header.
+
+    A header follows a narrower title, or a gap. Elsewhere a cell such as "problem" is data.
+    """
     if not index:
         return False
     (above, cells_above), (place, cells) = top[index - 1 : index + 1]
@@ -62,7 +68,10 @@ def header_likeness(grid: Grid, options: ReadOptions) -> tuple[int, bool]:
 
 
 def grid_records(grid: Grid, options: ReadOptions, source: str, advice: str) -> Records:
-    """`advice` is what to do about a row with more cells than the header."""
+    """Find a grid's header, and yield a record for each row below it.
+
+    `advice` is what to do about a row with more cells than the header.
+    """
     rows = _filled(grid)
     if not (top := list(islice(rows, _HEADER_WITHIN))):
         return
@@ -85,10 +94,6 @@ def grid_records(grid: Grid, options: ReadOptions, source: str, advice: str) -> 
         yield place, {name: cell for name, cell in zip(names, padded, strict=False) if name}
     if width > 1 and _FOOTER.fullmatch(str(next(c for c in cells if not _is_blank(c))).strip()):
         raise CourseError(f"{source}, {place}, is a total and not a question. Remove that row.")
-
-
-_SEPARATORS = ",\t;|"
-_SEP_LINE = re.compile(r'\A"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
 
 
 def _grid(text: str, separator: str, source: str, *, strict: bool, quoted: bool = True) -> Grid:

@@ -13,6 +13,10 @@ from course_utils.reading import records
 
 _CODE_FENCE = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)
 
+_SMALL = 1000  # bytes
+# On the safe side of what benchmarks/reading_limits.py measures.
+_BYTES_A_BYTE, _BYTES_A_ROW = 4, 1400
+
 
 def read_text(path: Path, encoding: str | None) -> str:
     import chardet
@@ -45,13 +49,8 @@ def read_text(path: Path, encoding: str | None) -> str:
     return fenced[1] if fenced else text
 
 
-_SMALL = 1000  # bytes
-# On the safe side of what benchmarks/reading_limits.py measures.
-_BYTES_A_BYTE, _BYTES_A_ROW = 4, 1400
-
-
 def _count_rows(path: Path, is_json: bool) -> int:
-    """Quickly, and never too high by more than the header."""
+    """Count a file's rows quickly, and never too high by more than the header."""
     with path.open("rb") as file:
         start = file.read(_SMALL).removeprefix(b"\xef\xbb\xbf")
         # In JSON, each row repeats the first one's first key.
@@ -61,7 +60,10 @@ def _count_rows(path: Path, is_json: bool) -> int:
         file.seek(0)
         count, has_quotes = 0, False
         for block in iter(lambda: file.read(2**22), b""):
-            count += block.count(mark) or block.count(b"\r") * (mark == b"\n")
+            in_block = block.count(mark)
+            if not in_block and mark == b"\n":
+                in_block = block.count(b"\r")
+            count += in_block
             has_quotes |= b'"' in block or b"\n\n" in block or b"\n\r\n" in block
     if is_list and mark == b"\n":
         return 0
@@ -96,7 +98,10 @@ def require_room(path: Path, *, is_json: bool) -> None:
 
 @contextmanager
 def memory_advice(path: Path) -> Iterator[None]:
-    """A limit set on the process shows only when it is reached."""
+    """Turn a MemoryError inside the block into advice.
+
+    A limit set on the process shows only when it is reached.
+    """
     try:
         yield
     except MemoryError as error:

@@ -11,7 +11,7 @@ TOOLS = "tools"  # the column, and the key under which a prompt's last message c
 
 
 def _decoded(value: Any) -> Any:
-    """A spreadsheet's cell, and OpenAI's `arguments`, hold JSON as text."""
+    """Decode a value that is JSON as text, as a spreadsheet's cell or OpenAI's `arguments` is."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:
@@ -19,7 +19,7 @@ def _decoded(value: Any) -> Any:
 
 
 def _functions(value: Any) -> list[dict[str, Any]] | None:
-    """Objects that each have a name, with or without OpenAI's wrapping. Otherwise None."""
+    """Return the named objects in a value, with or without OpenAI's wrapping, or else None."""
     listed = _decoded(value)
     listed = [listed] if isinstance(listed, dict) else listed
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
@@ -61,7 +61,7 @@ def as_calls(value: Any) -> list[dict[str, Any]] | None:
 
 
 def offer_tools(chats: list[list[Message]], cells: list[Any], places: list[str]) -> None:
-    """Gives each chat the tools in its cell, unless the column is not one of tool schemas."""
+    """Give each chat the tools in its cell, unless the column is not one of tool schemas."""
     offered = [as_tools(cell) for cell in cells]
     is_meant = any(re.search(r"""["']parameters["']:""", str(cell)) for cell in cells)
     if not (any(offered) or is_meant):

@@ -55,12 +55,17 @@ def _digits(value: Decimal, code: str) -> str:
     rounded = value.quantize(Decimal(10) ** -len(places), context=_ROUNDING)
     before, _, after = format(rounded, ",f" if "," in whole.rstrip(",") else "f").partition(".")
     after = after.rstrip("0").ljust(places.count("0"), "0")
-    return before.zfill(whole.count("0")) + f".{after}" * bool(after)
+    before = before.zfill(whole.count("0"))
+    return f"{before}.{after}" if after else before
 
 
 def _number_shown(number: float, look: str) -> str | None:
-    """A negative number keeps its minus, even where an accountant's format shows brackets."""
-    sign, value, look = "-" * (number < 0), Decimal(f"{abs(number):.15g}"), look.split(";")[0]
+    """Write a number as its format shows it, or return None if that format cannot be read.
+
+    A negative number keeps its minus, even where an accountant's format shows brackets.
+    """
+    sign = "-" if number < 0 else ""
+    value, look = Decimal(f"{abs(number):.15g}"), look.split(";")[0]
     if fraction := _FRACTION.fullmatch(look):
         return sign + _fraction(value, bool(fraction[1]), fraction[2])
     parts = list(_NUMBER_PARTS.finditer(look))

@@ -64,12 +64,16 @@ def _parse_gold(text: str) -> _Gold | None:
     bare = with_plain_fractions(plain(text.strip("$") if text.endswith("$") else text)).strip()
     number, words = NUMBER.match(bare), _words(text)
     if number and _UNIT_ALONE.fullmatch(bare, number.end()):
-        return (value := quantity(number)) and _Gold(bare, words, value)
+        value = quantity(number)
+        return None if value is None else _Gold(bare, words, value)
     return _Gold(text, words, None) if words.strip("?-–—#_") else None
 
 
 def read_gold(answer: Any) -> _Gold | None:
-    """None for a gold that nothing could match, such as a blank or 1/0. Of a list, the first."""
+    """Parse a gold answer or, of a list, the first that can be read.
+
+    Return None for a gold that nothing could match, such as a blank or 1/0.
+    """
     if isinstance(answer, str):
         return _parse_gold(answer)
     if isinstance(answer, list | tuple):
@@ -81,7 +85,10 @@ def read_gold(answer: Any) -> _Gold | None:
 
 
 def _formula_in(span: Span) -> str:
-    """All of a marked span. Of a sentence, its last piece of LaTeX, if it asserts that."""
+    """Return the part of a span to read as a formula.
+
+    That is all of a marked span. Of a sentence, it is the last piece of LaTeX, if it asserts that.
+    """
     text = span.text
     if span.kind != "marked" and (pieces := list(_INLINE_MATHS.finditer(text))):
         last = pieces[-1]
@@ -95,13 +102,15 @@ def _formula_in(span: Span) -> str:
 def _judge_number(span: Span, gold: _Gold) -> tuple[bool, Hashable]:
     assert gold.number
     if span.kind == "marked" and len(span.text) < 20 and span.text.isdecimal():
-        return Quantity(value := int(span.text)).matches(gold.number), value
+        value = int(span.text)
+        return Quantity(value).matches(gold.number), value
     try:
         given = grammar.stated_number(span)
     except NotPlain:
         if gold.number.units and _words(span.text) == gold.words:  # such as "300 K"
             return True, gold.number.value
-        if not is_formula(formula := grammar.result_of(_formula_in(span))):
+        formula = grammar.result_of(_formula_in(span))
+        if not is_formula(formula):
             raise
         is_same = same_formula(formula, str(gold.number.value))
         return is_same, gold.number.value if is_same else _words(formula)
@@ -109,7 +118,7 @@ def _judge_number(span: Span, gold: _Gold) -> tuple[bool, Hashable]:
 
 
 def _judge_text(span: Span, gold: _Gold) -> tuple[bool, Hashable]:
-    """Words, a multiple-choice option, or a formula."""
+    """Judge a span against a gold that is words, a multiple-choice option, or a formula."""
     stated = plain(span.text).strip()
     readings = [stated]
     if span.kind == "announced":
@@ -188,7 +197,7 @@ def check_answer(
     answer_tag: str = "answer",
     question: Completion = "",
 ) -> Verdict:
-    """`is_correct`, with the span that it judged and the reason for its verdict."""
+    """Judge as `is_correct` does, and return the span and the reason along with the verdict."""
     text = without_thinking(completion_text(completion))
     best = _NO_GOLD
     for each in answer if isinstance(answer, (list, tuple)) else (answer,):

@@ -13,6 +13,15 @@ from course_utils.errors import CourseError
 
 Completion = str | list[dict[str, Any]]
 
+_THINKING_START = re.compile(r"<think(?:ing)?>", re.IGNORECASE)
+_THINKING_END = re.compile(r"</think(?:ing)?>", re.IGNORECASE)
+
+_FENCED = re.compile(
+    r"(?ms)(`{3,}+|^~{3,}+) *+([\w+#-]*+)[^\S\n]*+\n(.*?)(?:^[ \t]*+\1|\1[ \t\r]*+$|\Z)"
+    r"|(`{3,}+)(?:((?i:sql|sqlite|python|py|json)) )?(.*?)(?:\4|\Z)"
+)
+_NOT_CODE = ("", "text", "txt", "plaintext", "output", "console", "bash", "sh", "shell")
+
 
 def completion_text(completion: Completion) -> str:
     """The text of a plain completion, or of the last message of a chat one.
@@ -108,7 +117,10 @@ class Tags:
         return without_thinking(self.whole_text(completion).partition(self.markers[1])[2]).strip()
 
     def split(self, completion: Completion) -> list[str] | None:
-        """[before, reasoning, between, answer, after], or None unless the tags come in order."""
+        """Split a completion into [before, reasoning, between, answer, after].
+
+        Return None unless the tags come in order.
+        """
         parts, rest = [], self.whole_text(completion)
         for marker in self.markers:
             part, found, rest = rest.partition(marker)
@@ -139,22 +151,14 @@ def tags_in_use(
     return Tags(opened[1], tags.answer, prefilled=True) if opened else tags
 
 
-_THINKING_START = re.compile(r"<think(?:ing)?>", re.IGNORECASE)
-_THINKING_END = re.compile(r"</think(?:ing)?>", re.IGNORECASE)
-
-
 def without_thinking(text: str) -> str:
-    """A template may have written the opening tag, and a cut-off thought has no closing one."""
+    """Return the text without what is inside its thinking tags.
+
+    A template may have written the opening tag, and a cut-off thought has no closing one.
+    """
     if "<" not in text:
         return text
     return _THINKING_START.split(_THINKING_END.split(text)[-1], maxsplit=1)[0]
-
-
-_FENCED = re.compile(
-    r"(?ms)(`{3,}+|^~{3,}+) *+([\w+#-]*+)[^\S\n]*+\n(.*?)(?:^[ \t]*+\1|\1[ \t\r]*+$|\Z)"
-    r"|(`{3,}+)(?:((?i:sql|sqlite|python|py|json)) )?(.*?)(?:\4|\Z)"
-)
-_NOT_CODE = ("", "text", "txt", "plaintext", "output", "console", "bash", "sh", "shell")
 
 
 def code_blocks(text: str) -> list[tuple[str, str]]:
@@ -175,7 +179,8 @@ def code_in(text: str) -> str:
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
         raise ValueError("a key is repeated")
     return fields
 

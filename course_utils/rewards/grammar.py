@@ -1,10 +1,8 @@
 """The checker's two steps: finding the span that is marked as the answer, and reading its value.
 
-The checker's second step: reading a whole span as one value.
-
-The rule is that nothing may be left over that could change the value. Any noun may be a unit, so
-the words that could change it are listed, by what they do. Symbols work the other way round: all
-but a few harmless ones could. Whatever is in doubt raises `Unreadable`, with the reason.
+A whole span is read as one value, and nothing may be left over that could change it. Any noun may
+be a unit, so the words that could change it are listed, by what they do. Symbols work the other way
+round: all but a few harmless ones could. Whatever is in doubt raises `Unreadable`, with the reason.
 """
 
 import re
@@ -118,7 +116,8 @@ def marked_span(text: str, answer_tag: str = "answer") -> Span | None:
                 return marked_span(text[start:end], answer_tag="") or Span("", "marked")
         elif line and start < line.start < end:
             start = line.start
-    if len(markers) > 1 and len(joined := _with_neighbours(text, markers, answer_tag)) > 1:
+    joined = _with_neighbours(text, markers, answer_tag) if len(markers) > 1 else markers
+    if len(joined) > 1:
         parts = list(dict.fromkeys(text[each.start : each.end].strip() for each in joined))
         is_choice = re.search(r"\b(?:or|to)\b|/", text[joined[-2].end : start].replace("</", ""))
         if len(parts) > 1:
@@ -131,7 +130,7 @@ def marked_span(text: str, answer_tag: str = "answer") -> Span | None:
 
 def marked_answer(text: str, answer_tag: str = "answer") -> str | None:
     span = marked_span(text, answer_tag)
-    return span and span.text
+    return None if span is None else span.text
 
 
 class Unreadable(Exception):
@@ -139,7 +138,7 @@ class Unreadable(Exception):
 
 
 class NotPlain(Unreadable):
-    """The number is part of a formula, which may still have a value."""
+    """Raised when the number is part of a formula, which may still have a value."""
 
 
 def any_of(words: str) -> str:
@@ -248,12 +247,12 @@ _DELIMITERS = re.compile(r"\\[()\[\]]|\$(?! ?-?[\d.])|\$(?=[^$\n]*\$(?!\d))")
 
 
 def without_delimiters(text: str) -> str:
-    """Without the brackets and dollar signs that set off LaTeX. A price keeps its dollar."""
+    """Remove the brackets and dollar signs that set off LaTeX. A price keeps its dollar."""
     return " ".join(_DELIMITERS.sub("", text).split())
 
 
 def require_asserted(before: str, after: str) -> None:
-    """The words around a value must not deny it, bound it, change it or offer another."""
+    """Refuse a value if the words around it deny it, bound it, change it or offer another."""
     before = _EXTREME.sub(r"\1\2\3", before)
     clause = _CLAUSE_START.sub("", _RELATIVE_CLAUSE.sub(" is", before))
     if found := _DENIAL.search(clause) or _DENIED_AFTER.match(after):
@@ -278,7 +277,7 @@ def _is_ordinary(word: str) -> bool:
 
 
 def require_box_asserted(span: Span) -> None:
-    """The same, for the sentence in which a box stands."""
+    """Refuse a box if its sentence takes it back, denies it, changes it or offers another."""
     before, after = span.before.rstrip("$ "), span.after.lstrip("$ ")
     if after in ("", ".") and all(map(_is_ordinary, before.split())):
         return  # the usual case, and worth a short cut
@@ -296,7 +295,7 @@ def require_no_second_thought(span: Span) -> None:
 
 
 def without_explanation(text: str, start: int = 1) -> tuple[str, str]:
-    """ "14, since 2 x 7 = 14" is the statement "14," and its explanation."""
+    """Split a text such as "14, since 2 x 7 = 14" into its statement and its explanation."""
     cut = _EXPLAINS.search(text, start)
     if not cut and not EQUALS.search(text):
         cut = _DESCRIBES.search(text, start) if NUMBER.search(text) else None
@@ -325,7 +324,7 @@ def without_restatement(text: str) -> str:
         r",? (?:\(?or |\()", text[numbers[0].end() : numbers[1].start()]
     ):
         first, second = map(quantity, numbers)
-        shares = [q.value * 100 ** (not q.is_percent) for q in (first, second) if q]
+        shares = [q.value if q.is_percent else q.value * 100 for q in (first, second) if q]
         if len(shares) == 2 and shares[0] == shares[1]:
             return text[: numbers[0].end()] + text[numbers[1].end() :].removeprefix(")")
     return text
@@ -338,7 +337,8 @@ def stated_number(span: Span) -> Quantity:
     explanation = ""
     if span.kind == "announced" and (first := NUMBER.search(text)):
         text, explanation = without_explanation(text, first.end())
-    if not NUMBER.search(result := result_of(text)):
+    result = result_of(text)
+    if not NUMBER.search(result):
         raise NotPlain("it ends in no number")
     *others, number = NUMBER.finditer(result)
     start = others[-1].end() if others else 0
@@ -355,8 +355,10 @@ def stated_number(span: Span) -> Quantity:
         raise NotPlain("'!' may be a factorial")
     if others and (span.kind != "last" or is_one_phrase(before)):
         raise NotPlain("it gives several numbers")
-    if span.kind != "last" and len(words := _leftover_words(before)) == 1:
-        raise Unreadable(f"{words[0]!r} may change its value")
+    if span.kind != "last":
+        words = _leftover_words(before)
+        if len(words) == 1:
+            raise Unreadable(f"{words[0]!r} may change its value")
     if (value := quantity(number)) is None:
         raise Unreadable("its number has no value")
     return value
@@ -379,7 +381,10 @@ def is_clause(before: str) -> bool:
 
 
 def _leftover_words(before: str) -> list[str]:
-    """Two or more make a sentence, as in "She has 14". One acts on the number, as in "ln 2"."""
+    """Return the words before a number that are neither filler nor a sentence's opening.
+
+    Two or more make a sentence, as in "She has 14". One acts on the number, as in "ln 2".
+    """
     words = _PREDICATE.sub("", before).split()
     is_sentence = len(words) > 1 and not _FILLER.fullmatch(words[0]) and words[0][0].isalpha()
     return [] if is_sentence and words[0].istitle() else _FILLER.sub(" ", " ".join(words)).split()

@@ -19,7 +19,10 @@ def _values(expression: Any) -> list[complex]:
 
 
 def _small_values_agree(given: Any, gold: Any) -> bool:
-    """math-verify rounds to a number of decimal places, so to it all tiny numbers are equal."""
+    """Whether each tiny number in either formula is in the other too.
+
+    math-verify rounds to a number of decimal places, so to it all tiny numbers are equal.
+    """
     ours, theirs = _values(given), _values(gold)
     return all(
         any(cmath.isclose(value, other, rel_tol=1e-12) for other in others)

@@ -88,7 +88,7 @@ class Quantity(NamedTuple):
     currency: str = ""
 
     def matches(self, gold: "Quantity") -> bool:
-        """A missing unit is forgiven, and 40% is both 40 and 0.4."""
+        """Whether this equals the gold. A missing unit is forgiven, and 40% is both 40 and 0.4."""
         if self.currency and gold.currency and self.currency != gold.currency:
             return False
         if self.units and gold.units and gold.units[-1] not in self.units:
@@ -100,7 +100,7 @@ class Quantity(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """One spelling for what can be written in many: spaces, Markdown, signs and simple LaTeX."""
+    """Give one spelling to what has many: spaces, Markdown, signs and simple LaTeX."""
     text = _EMPHASIS.sub("", _SPACES.sub(" ", text))
     if "\\" in text or "{" in text or not text.isascii():
         text = _LATEX_SEPARATOR.sub(",", text.translate(_FULL_WIDTH))
@@ -119,8 +119,11 @@ def plain(text: str) -> str:
 
 
 def in_digits(text: str) -> str:
-    """Text with no digits gets them for its one number in words, such as "forty-two"."""
-    if re.search(r"\d", text) or len(named := list(_NAMED.finditer(text))) != 1:
+    """Give a text that has no digits the digits for its one named number, such as "forty-two"."""
+    if re.search(r"\d", text):
+        return text
+    named = list(_NAMED.finditer(text))
+    if len(named) != 1:
         return text
     before, name, after = text[: named[0].start()], named[0][0].lower(), text[named[0].end() :]
     if name == "one" and not re.fullmatch(r"(?s)(?:.*(?: is|:))?\W*", before + after):
@@ -133,7 +136,7 @@ def with_plain_fractions(text: str) -> str:
 
 
 def _singular(unit: str) -> str:
-    """Roughly: "boxes" and "box" agree, and "ms" is not "m"."""
+    """Strip a unit's plural ending, roughly: "boxes" and "box" agree, and "ms" is not "m"."""
     unit = unit.replace(".", "")
     return unit.removesuffix("s").removesuffix("e") if len(unit) > 2 else unit
 

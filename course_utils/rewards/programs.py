@@ -24,6 +24,8 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MODULES = {name: name for name in (*sys.stdlib_module_names, "pytest", "numpy")} | {"np": "numpy"}
 _ASSERTING_CALL = re.compile(r"assert|fail|raises$|exit$")
 
+_PASSED, _CANNOT_SEND = 42, 43  # as in sandbox_worker.py, which cannot be imported on Windows
+
 
 class Tests(NamedTuple):
     source: str
@@ -121,15 +123,12 @@ def _read(source: str) -> Tests:
 
 
 def read_tests(tests: object) -> Tests:
-    """Tests from a row's cell. Any that could not fail are refused."""
+    """Read the tests in a row's cell. Any that could not fail are refused."""
     return _read(_source(tests))
 
 
-_PASSED, _CANNOT_SEND = 42, 43  # as in sandbox_worker.py, which cannot be imported on Windows
-
-
 def _relay(first: object, source: Any, target: Any) -> None:
-    """Sends `first`, and then whatever comes from `source`, until either side ends."""
+    """Send `first`, and then whatever comes from `source`, until either side ends."""
     with suppress(OSError, ValueError), target:
         target.write(f"{json.dumps(first)}\n".encode())
         while piece := source.read(4096):
@@ -228,10 +227,16 @@ def make_python_check(
 ) -> Callable[[str, Row], bool]:
     """A task's `check`: the reply's code passes the tests in the row's `column`."""
     require_sandbox(without_sandbox)
-    limits: Any = {"seconds": seconds, "megabytes": megabytes, "without_sandbox": without_sandbox}
 
     def tests_pass(text: str, row: Row) -> bool:
         entry_point = row.get("entry_point")  # HumanEval's name for this column
-        return passes_tests(program_in(text), row[column], entry_point=entry_point, **limits)
+        return passes_tests(
+            program_in(text),
+            row[column],
+            entry_point=entry_point,
+            seconds=seconds,
+            megabytes=megabytes,
+            without_sandbox=without_sandbox,
+        )
 
     return tests_pass

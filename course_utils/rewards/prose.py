@@ -86,7 +86,7 @@ def _following(sentences: Sequence[_Sentence], place: int) -> str:
 
 
 def _bold_values(sentence: _Sentence) -> set[object]:
-    """A whole sentence in bold singles out none of its numbers."""
+    """Return the numbers that bold type singles out. A bold phrase with several gives none."""
     return {values[0] for values in map(values_in, sentence.bold) if len(values) == 1}
 
 
@@ -126,7 +126,9 @@ def _announcement(sentences: Sequence[_Sentence], is_number: bool) -> tuple[int,
             before, stated = text[: found[-1].start()], text[found[-1].end() :].lstrip(": ")
             if not stated and place + 1 < len(sentences):
                 place, stated = place + 1, sentences[place + 1].text
-            if not is_number or NUMBER.search(stated := in_digits(stated)):
+            if is_number:
+                stated = in_digits(stated)
+            if not is_number or NUMBER.search(stated):
                 return place, Span(stated, "announced", before, _following(sentences, place))
             if found[-1][0].lower().endswith("is") and re.search(r"\w", stated):
                 break  # "The answer is unknown" withdraws an earlier announcement
@@ -183,7 +185,8 @@ def _chosen(numbers: list[re.Match[str]], bold: set[object], given: str, working
         main -= 1
     news = [n for n, number in enumerate(numbers) if not _is_known(number)]
     known = values_in(plain(given[-_WINDOW:]))
-    if known and len(fresh := [n for n in news if values[n] not in known]) == 1:
+    fresh = [n for n in news if values[n] not in known]
+    if known and len(fresh) == 1:
         is_an_earlier_step = fresh[0] < main and _NEW_CLAUSE.search(text, numbers[fresh[0]].end())
         if not is_an_earlier_step:
             return fresh[0]
@@ -197,7 +200,10 @@ def _chosen(numbers: list[re.Match[str]], bold: set[object], given: str, working
 def _concluding_number(
     sentence: str, sentences: Sequence[_Sentence], place: int, question: str
 ) -> Span:
-    """A sentence, as far as its answer. What follows must not add to that, or offer another."""
+    """Return the span of a sentence as far as its answer.
+
+    What follows must not add to that, or offer another.
+    """
     whole = grammar.without_delimiters(with_plain_fractions(sentence))
     text = _without_reasons(grammar.without_restatement(whole))
     numbers = list(NUMBER.finditer(text, len(text) - len(EQUALS.split(text)[-1])))
@@ -252,8 +258,10 @@ def whole_span(text: str) -> Span:
 
 
 def phrase_span(text: str, *, is_yes_or_no: bool) -> Span | None:
-    """The words that a reply singles out: an opening "Yes", its one phrase in bold, or else what
-    its last sentence says that something is.
+    """Return the span of the words that a reply singles out, if there are any.
+
+    They are an opening "Yes", its one phrase in bold, or else what its last sentence says that
+    something is.
     """
     sentences = _sentences(text)
     if not (places := _in_play(sentences, is_number=False)):

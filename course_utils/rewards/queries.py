@@ -41,7 +41,8 @@ def _run(database: str | Path, query: str, seconds: float) -> _Result:
         raise CourseError(f"There is no database at {path}. Give the path of an SQLite file.")
     if not (reply := _worker.ask(str(path), query, seconds)):
         raise sqlite3.OperationalError("interrupted")
-    if isinstance(outcome := pickle.loads(bytes.fromhex(reply)), sqlite3.Error):
+    outcome = pickle.loads(bytes.fromhex(reply))
+    if isinstance(outcome, sqlite3.Error):
         raise outcome
     return _Result(*outcome)
 
@@ -71,7 +72,7 @@ def _masked(query: str) -> str:
 
 
 def _outermost(query: str) -> str:
-    """The same without its brackets, so that subqueries and windows are blotted out too."""
+    """Mask a query and all that is in its brackets, so that subqueries and windows go too."""
     outer, count = _masked(query), 1
     while count:
         outer, count = re.subn(r"\([^()]*\)", lambda part: "_" * len(part[0]), outer)
@@ -79,7 +80,7 @@ def _outermost(query: str) -> str:
 
 
 def _rounded(rows: Rows) -> Rows:
-    """A sum of decimals depends a little on the order in which they are added."""
+    """Round each decimal to 12 digits, since a sum depends a little on the order of its terms."""
     return [tuple(float(f"{v:.12g}") if isinstance(v, float) else v for v in row) for row in rows]
 
 
@@ -101,7 +102,8 @@ def _differs_only_in_ties(given: _Result, reference: str, run: Callable[[str], _
     outer, place = _outermost(reference), 0
     end = len(outer)
     if limit := re.search(r"(?i)\blimit\b", outer):
-        if not (plain := _LIMIT.fullmatch(outer, end := limit.start())):
+        end = limit.start()
+        if not (plain := _LIMIT.fullmatch(outer, end)):
             return False
         place = -int(plain[1] or plain[2] or 0)
 
@@ -148,7 +150,8 @@ def make_sql_check(
         return _run(database, query, seconds)
 
     def same_rows(text: str, row: Row) -> bool:
-        if not isinstance(reference := row[column], str):
+        reference = row[column]
+        if not isinstance(reference, str):
             raise CourseError(f"The column '{column}' must hold a query, not {reference!r:.40}.")
         try:
             wanted = run(reference)

@@ -1,8 +1,7 @@
 """A rubric: named and weighted reward functions, and the rules by which each is called.
 
-Calling one reward function, and the one policy for what it may return or do wrong.
-
-Training, evaluation, the audit and the plain loop all call rewards through `guarded`.
+There is one policy for what a reward may return or do wrong. Training, evaluation, the audit and
+the plain loop all follow it, by calling rewards through `guarded`.
 """
 
 import asyncio
@@ -44,7 +43,10 @@ _NOT_THE_USERS = (
 
 
 class RewardError(CourseError):
-    """A reward broke the rules. The audit reports that as a finding, and everything else stops."""
+    """Raised when a reward breaks the rules.
+
+    The audit reports that as a finding, and everything else stops.
+    """
 
     def __init__(
         self, name: str, kind: str = "", detail: str = "", line: str = "", row: str = ""
@@ -54,7 +56,7 @@ class RewardError(CourseError):
 
 
 def reward_name(reward: Reward) -> str:
-    """The name of its curve in TRL's logs."""
+    """Return the name of a reward's curve in TRL's logs."""
     reward = getattr(reward, "func", reward)  # a functools.partial
     return getattr(reward, "__name__", type(reward).__name__)
 
@@ -66,7 +68,10 @@ def is_async(reward: Reward) -> bool:
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for good, as in TRL: a client's connections belong to the loop that opened them."""
+    """Return the one event loop on which async rewards run.
+
+    It is kept for good, as in TRL: a client's connections belong to the loop that opened them.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -107,7 +112,7 @@ def users_line(frames: Sequence[traceback.FrameSummary]) -> str:
 
 
 def users_function(reward: Reward) -> Any:
-    """What is inside any wrappers, ours or theirs."""
+    """Return the function that is inside any wrappers, ours or the user's."""
     inner = inspect.unwrap(getattr(reward, "func", reward))
     return getattr(inner, "users_code", inner)
 
@@ -124,7 +129,10 @@ def _row_shown(arguments: Mapping[str, Any], place: int, lead: str = "on the row
 
 
 def _row_that_raises(reward: Reward, arguments: Mapping[str, Any], error: Exception) -> str:
-    """A reward takes a whole batch, so the row is found by trying each alone, for a while."""
+    """Find the row on which a reward fails, and return it as words to add to a message.
+
+    A reward takes a whole batch, so the row is found by trying each alone, for a while.
+    """
     size, started = len(arguments["completions"]), time.monotonic()
     for place in range(size):
         alone = {k: [v[place]] if isinstance(v, list) else v for k, v in arguments.items()}
@@ -151,7 +159,8 @@ def as_scores(result: Any, name: str, reward: Reward, arguments: Mapping[str, An
     is_list = hasattr(result, "__iter__") and not isinstance(result, str | bytes | Mapping)
     if not is_list or getattr(result, "ndim", 1) == 0:
         raise fault("wrong type", f"it returned {result!r:.60}, and {rule}")
-    if len(values := list(result)) != wanted:
+    values = list(result)
+    if len(values) != wanted:
         raise fault("wrong length", f"it gave {len(values)} for {wanted} completions, and {rule}")
     scores: list[Score] = []
     for place, value in enumerate(values):
@@ -169,7 +178,8 @@ def _may_pass(error: Exception) -> bool:
     """Whether an error is that of a server which is busy or out of reach."""
     for holder in (error, getattr(error, "response", None)):
         for name in ("status_code", "status"):
-            if isinstance(status := getattr(holder, name, None), int):
+            status = getattr(holder, name, None)
+            if isinstance(status, int):
                 return status in (408, 429) or status >= 500
     return any(_NETWORK_FAULT.search(kind.__name__) for kind in type(error).__mro__)
 
@@ -186,7 +196,7 @@ def _with_retries(reward: Reward, arguments: Mapping[str, Any]) -> Any:
 
 
 def guarded(reward: Reward, name: str, *, find_row: bool = True) -> Reward:
-    """`reward` as a plain function that returns valid scores or raises a `RewardError`."""
+    """Wrap `reward` as a plain function that returns valid scores or raises a `RewardError`."""
     has_been_slow = False
 
     def tell_of_wait(thread: int) -> None:
@@ -235,7 +245,10 @@ def guarded(reward: Reward, name: str, *, find_row: bool = True) -> Reward:
 
 
 def finished_only(reward: Reward, end_token_ids: Collection[int]) -> Reward:
-    """`reward`, but no more than 0 for a completion that was cut off: its end is there by luck."""
+    """Wrap `reward` so that a completion that was cut off gets no more than 0.
+
+    The end of such a completion is there by luck.
+    """
 
     def capped(result: Any, arguments: dict[str, Any]) -> list[Score]:
         scores = as_scores(result, reward_name(reward), reward, arguments)
@@ -256,7 +269,7 @@ def finished_only(reward: Reward, end_token_ids: Collection[int]) -> Reward:
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
-    """A name that is taken gets its position added, so that each reward has its own curve."""
+    """Add its position to each name that is taken, so that each reward has its own curve."""
     unique: list[str] = []
     for position, name in enumerate(names, start=1):
         while name in unique:
@@ -274,9 +287,10 @@ def checked_weights(weights: Sequence[float] | None, count: int) -> list[float]:
 
 def trainer_arguments(step: int = 1, max_steps: int = 1) -> dict[str, Any]:
     """Stand-ins for what TRL tells a reward about the run itself."""
-    progress = {"global_step": step, "max_steps": max_steps, "epoch": step / max_steps}
     return {
-        "trainer_state": SimpleNamespace(**progress, log_history=[]),
+        "trainer_state": SimpleNamespace(
+            global_step=step, max_steps=max_steps, epoch=step / max_steps, log_history=[]
+        ),
         "log_extra": lambda *_, **__: None,
         "log_metric": lambda *_, **__: None,
     }
@@ -295,7 +309,10 @@ def reward_arguments(rows: Sequence[Row], replies: Sequence[Reply]) -> dict[str,
 
 
 def environments_of(replies: Sequence[Reply]) -> dict[str, Any]:
-    """The one argument that is not copied for each reward, since it may hold anything."""
+    """Return the `environments` argument of a reward, if the replies have any.
+
+    It is the one argument that is not copied for each reward, since it may hold anything.
+    """
     found = [reply.environment for reply in replies]
     return {} if found[0] is None else {"environments": found}
 

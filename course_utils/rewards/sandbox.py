@@ -21,17 +21,21 @@ _SCRATCH_BYTES = 16_000_000
 
 @cache
 def _can_limit_scratch() -> bool:
-    """bubblewrap has had `--size` since 0.7, and Ubuntu 22.04, which Colab runs, has 0.6."""
+    """Whether bubblewrap has `--size`. It came in 0.7, and Colab's Ubuntu 22.04 has 0.6."""
     return b"--size" in subprocess.run(["bwrap", "--help"], capture_output=True).stdout
 
 
 def _walls(folder: str) -> list[str]:
-    """No network, and no files but the system's and Python's own, which cannot be written."""
+    """Return the bubblewrap command that shuts a process in.
+
+    It has no network, and no files but the system's and Python's own, which cannot be written.
+    """
     libraries = (
         sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")
     )
     python = [Path(sys.base_prefix, "lib"), Path(sys.prefix, "pyvenv.cfg"), *libraries, _WORKER]
-    python.append(program := Path(sys.executable).resolve())
+    program = Path(sys.executable).resolve()
+    python.append(program)
     # By its full path, since it is started with no PATH.
     walls = [
         shutil.which("bwrap") or "bwrap",
@@ -89,7 +93,7 @@ def require_sandbox(without_sandbox: bool) -> None:
 
 @contextmanager
 def sandboxed(job: str, megabytes: int) -> Iterator["subprocess.Popen[bytes]"]:
-    """One job of sandbox_worker.py. It and its children are killed when the block ends."""
+    """Start one job of sandbox_worker.py. It and its children are killed when the block ends."""
     command = [sys.executable, "-I", str(_WORKER), job, str(megabytes)]
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,

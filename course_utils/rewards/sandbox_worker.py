@@ -43,7 +43,10 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 
 
 class Pipe:
-    """Takes over standard input and output, so that nothing printed can pass for a value."""
+    """A channel for values over standard input and output.
+
+    It takes them over, so that nothing printed can pass for a value.
+    """
 
     def __init__(self) -> None:
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -136,7 +139,7 @@ def be_the_solution(pipe: Pipe) -> None:
 
 
 def _change_in_place(ours: Any, theirs: Any) -> None:
-    """Does to one of the tests' arguments what the solution did to its copy."""
+    """Do to one of the tests' arguments what the solution did to its copy."""
     if isinstance(ours, dict | set):
         ours.clear()
         ours.update(theirs)
@@ -158,9 +161,13 @@ class _Solution:
         self.module = self._stand_in(number)
 
     def _error(self, lineage: list[str]) -> type[Exception]:
-        """A built-in exception is itself, and the solution's own gets a class of the same name."""
+        """Return the class that stands for one of the solution's exceptions.
+
+        A built-in exception is itself, and the solution's own gets a class of the same name.
+        """
         name, *bases = lineage
-        if isinstance(known := getattr(builtins, name, None), type):
+        known = getattr(builtins, name, None)
+        if isinstance(known, type):
             return known if issubclass(known, Exception) else Exception
         if name not in self.errors:
             self.errors[name] = type(name, (self._error(bases),), {"__module__": "solution"})
@@ -181,7 +188,8 @@ class _Solution:
 
         try:
             self.pipe.send([action, _packed((args, kwargs), number)])
-            self.calls += action == "call"
+            if action == "call":
+                self.calls += 1
             outcome, value, afterwards = self.pipe.receive()
             value = _unpacked(value, self._stand_in)
             if afterwards:
@@ -235,21 +243,23 @@ class _StandIn:
 
 
 class _PytestPlugin:
-    """Counts the tests that pass, and runs async ones, which pytest alone does not."""
+    """A plugin that counts the tests that pass, and runs async ones, which pytest does not."""
 
     passed = 0
 
     def pytest_runtest_setup(self, item: Any) -> None:
         is_unittest = hasattr(item.instance, "assertEqual")  # which has its own way to await
-        if inspect.iscoroutinefunction(test := item.obj) and not is_unittest:
+        test = item.obj
+        if inspect.iscoroutinefunction(test) and not is_unittest:
             item.obj = lambda **fixtures: _awaited(test(**fixtures))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        self.passed += report.when == "call" and report.passed
+        if report.when == "call" and report.passed:
+            self.passed += 1
 
 
 def _passes_pytest(module: ModuleType) -> bool:
-    """Runs the tests that a module has defined. pytest finds it already imported."""
+    """Whether the tests that a module has defined all pass. pytest finds it already imported."""
     import pytest
 
     module.__name__, module.__file__ = "test_reply", str(Path("test_reply.py").absolute())
@@ -291,7 +301,7 @@ def be_the_tests(pipe: Pipe) -> None:
 
 
 def score_puzzles(pipe: Pipe) -> None:
-    """Each answer is scored in a process of its own, so that it cannot affect the next."""
+    """Score Reasoning Gym answers, each in its own process, so that it cannot affect the next."""
     import reasoning_gym
 
     pipe.send("ready")
@@ -312,7 +322,9 @@ def score_puzzles(pipe: Pipe) -> None:
 if __name__ == "__main__":
     job, megabytes = sys.argv[1], int(sys.argv[2])
     limits = {"AS": megabytes * 2**20, "FSIZE": _MOST_BYTES, "CORE": 0, "NOFILE": 256}
-    for kind, most in (limits | ({} if job == "puzzles" else {"NPROC": 0})).items():
+    if job != "puzzles":
+        limits["NPROC"] = 0
+    for kind, most in limits.items():
         with suppress(ValueError):  # macOS has no limit on memory
             resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (most, most))
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # too much output ends the process

@@ -13,9 +13,10 @@ from course_utils.errors import CourseError
 
 
 class Worker:
-    """Runs a script beside this file, which prints a line when ready, and one for each request.
+    """A process that runs a script beside this file, and answers each request with a line.
 
-    The script ends itself when it is late. It starts when first needed, and again after that.
+    The script prints a line when it is ready, and ends itself when it is late. It starts when first
+    needed, and again after that.
     """
 
     def __init__(self, script: str, if_it_cannot_start: str) -> None:

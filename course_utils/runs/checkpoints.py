@@ -34,9 +34,27 @@ STATE = "trainer_state.json"  # the Trainer writes it last
 _WEIGHTS = ("*.safetensors", "pytorch_model*", "global_step*")
 _OPTIMISER = ("optimizer.pt", "optimizer.bin", "optimizer_*", "global_step*")
 
+# None of these affects the weights.
+_MAY_CHANGE = {
+    "name",
+    "description",
+    "logging_steps",
+    "save_steps",
+    "grpo.save_total_limit",
+    "use_wandb",
+    "wandb_project",
+    "wandb_run_name",
+    "stop_on_collapse",
+    "quickstart_steps",
+    "eval_rows",
+    "eval_max_new_tokens",
+    *RELATIVE_RATES.values(),  # what counts is the rate that came of it
+    "exact_text",  # where it matters, the digest of the rows changes
+}
+
 
 def checkpoints_in(folder: Path) -> dict[int, Path]:
-    """By step, oldest first."""
+    """Return a run's checkpoints by step, oldest first."""
     matches = (re.fullmatch(r"checkpoint-(\d+)", path.name) for path in folder.iterdir())
     return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 
@@ -59,7 +77,7 @@ def was_finished(checkpoint: Path) -> bool:
 
 
 def is_whole(checkpoint: Path, processes: int = 1) -> bool:
-    """Whether training can go on from it exactly."""
+    """Whether training can go on exactly from this checkpoint."""
     ranks = [f"rng_state_{rank}.pth" for rank in range(processes)]
     needed = [_WEIGHTS, _OPTIMISER, ("scheduler.pt", "global_step*")]
     needed += [("config.json", "adapter_config.json", "pytorch_model*", "global_step*")]
@@ -72,16 +90,6 @@ def is_whole(checkpoint: Path, processes: int = 1) -> bool:
 def last_whole_checkpoint(folder: Path, processes: int = 1) -> tuple[int, Path] | None:
     newest_first = reversed(checkpoints_in(folder).items())
     return next(((step, path) for step, path in newest_first if is_whole(path, processes)), None)
-
-
-# None of these affects the weights.
-_MAY_CHANGE = {
-    *("name", "description", "logging_steps", "save_steps", "grpo.save_total_limit"),
-    *("use_wandb", "wandb_project", "wandb_run_name", "stop_on_collapse"),
-    *("quickstart_steps", "eval_rows", "eval_max_new_tokens"),
-    *RELATIVE_RATES.values(),  # what counts is the rate that came of it
-    "exact_text",  # where it matters, the digest of the rows changes
-}
 
 
 def digest_of(dataset: Any, columns: list[str] | None = None) -> str | None:
@@ -181,7 +189,10 @@ def rewind(folder: Path, step: int) -> None:
         elif later > step:
             shutil.rmtree(checkpoint)
     for draft in folder.glob(".*.partial"):
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
     for path in (folder / name for name in (METRICS, EVAL_METRICS, SAMPLES)):
         if path.exists():
             kept = [entry for entry in read_json_lines(path) if step and entry["step"] <= step]

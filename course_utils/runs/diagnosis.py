@@ -14,14 +14,23 @@ from course_utils._console import aligned
 from course_utils.runs.folder import Run
 from course_utils.runs.log import Entry, Log, Unknown, read_log
 
+Verdict = tuple[bool, str]
+
+FOR_A_TREND, FOR_A_CHANGE = 20, 8  # logged values
+LENGTH = "completions/mean_length"
+
+Status = Literal["problem", "ok", "unknown"]
+
+_HIGH_RATE = 2e-3
+
 
 def first(values: Sequence[float]) -> float:
-    """Few values, because a collapse can take only a few steps."""
+    """Return the mean of the first few values, since a collapse can take only a few steps."""
     return fmean(values[: min(max(len(values) // 4, 1), 3)])
 
 
 def ending(values: Sequence[float]) -> Sequence[float]:
-    """The last quarter."""
+    """Return the last quarter of the values."""
     return values[-max(len(values) // 4, min(len(values), 3)) :]
 
 
@@ -48,12 +57,6 @@ def rise(values: Sequence[float]) -> float:
     return _in_errors(slope, noise(values) * sqrt(12 / (count**3 - count)))
 
 
-Verdict = tuple[bool, str]
-
-FOR_A_TREND, FOR_A_CHANGE = 20, 8  # logged values
-LENGTH = "completions/mean_length"
-
-
 def _change(name: str, values: list[float]) -> str:
     return f"{name} went from {first(values):.3g} to {last(values):.3g}"
 
@@ -77,12 +80,13 @@ def fall(rewards: Sequence[float]) -> float | None:
     windows = [rewards[:width] for width in spans]  # a run can be wrecked in one step
     windows += [rewards[n - size : n] for n in range(size, len(rewards) + 1)]
     scatter = noise(rewards[1:])
-    clear = [
-        level
-        for window in windows
-        if (level := fmean(window)) - end
-        > max((level - first(rewards)) / 2, 3.5 * scatter * sqrt(1 / len(window) + 1 / size))
-    ]
+    clear = []
+    for window in windows:
+        level = fmean(window)
+        half_the_rise = (level - first(rewards)) / 2
+        by_chance = 3.5 * scatter * sqrt(1 / len(window) + 1 / size)
+        if level - end > max(half_the_rise, by_chance):
+            clear.append(level)
     return max(*clear, first(rewards)) if clear else None
 
 
@@ -137,12 +141,15 @@ def _falls(values: list[float]) -> bool:
 def reward_hacking(log: Log) -> Verdict:
     rewards = log.finite("reward", FOR_A_TREND)
     parts = [name for name in log.columns if re.fullmatch(r"rewards/[^/]+(/mean)?", name)]
-    others = parts * (len(parts) > 1) + ["eval_reward"] * ("eval_reward" in log.columns)
+    others = list(parts) if len(parts) > 1 else []
+    if "eval_reward" in log.columns:
+        others.append("eval_reward")
     others = [name for name in others if len(log.finite(name, 0)) >= 3]
     signs = [_change(name, log.finite(name)) for name in others if _falls(log.finite(name, 0))]
     if LENGTH in log.columns and len(log.finite(LENGTH, 0)) >= FOR_A_CHANGE:
         collapsed, evidence = length_collapse(log)
-        signs += [evidence.rstrip(".")] if collapsed else []
+        if collapsed:
+            signs.append(evidence.rstrip("."))
     if signs and not flat_reward(log)[0]:
         return True, f"While {_change('reward', rewards)}, {' and '.join(signs)}."
     if not others:
@@ -169,7 +176,8 @@ def zero_gradients(log: Log) -> Verdict:
 
 
 def falling_throughput(log: Log) -> Verdict:
-    log.finite("step_time", FOR_A_TREND), log.finite("num_tokens", FOR_A_TREND)
+    log.finite("step_time", FOR_A_TREND)  # each raises Unknown if it has too few values
+    log.finite("num_tokens", FOR_A_TREND)
     seconds, steps = log.columns["step_time"], pairwise(log.columns["num_tokens"].items())
     speeds = [
         (tokens - earlier) / (step - previous) / seconds[step]
@@ -180,9 +188,6 @@ def falling_throughput(log: Log) -> Verdict:
         raise Unknown("Too few steps have both step_time and num_tokens.")
     before, now = median(speeds[: len(ending(speeds))]), median(ending(speeds))
     return now < 0.4 * before, f"Tokens a second went from {before:.0f} to {now:.0f}."
-
-
-Status = Literal["problem", "ok", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -200,12 +205,12 @@ class Diagnosis:
 
     @property
     def findings(self) -> list[Finding]:
-        """The problems."""
+        """The checks that found a problem."""
         return [check for check in self.checks if check.status == "problem"]
 
     @property
     def unknown(self) -> list[Finding]:
-        """What the log cannot show. That is not the same as healthy."""
+        """The checks that the log cannot answer. That is not the same as healthy."""
         return [check for check in self.checks if check.status == "unknown"]
 
     def to_dict(self) -> dict[str, Any]:
@@ -216,13 +221,13 @@ class Diagnosis:
         }
 
     def __str__(self) -> str:
-        rows = [
-            (label, check.name.replace("_", " "), f"{check.evidence}\n{advice}".strip())
-            for status, label in (("problem", "PROBLEM"), ("unknown", "unknown"), ("ok", "ok"))
-            for check in self.checks
-            if check.status == status
-            for advice in [check.advice and f"Try: {check.advice}"]
-        ]
+        rows = []
+        for status, label in (("problem", "PROBLEM"), ("unknown", "unknown"), ("ok", "ok")):
+            for check in self.checks:
+                if check.status == status:
+                    advice = f"Try: {check.advice}" if check.advice else ""
+                    text = f"{check.evidence}\n{advice}".strip()
+                    rows.append((label, check.name.replace("_", " "), text))
         counts = f"{len(self.findings)} problem(s), {len(self.unknown)} unknown"
         return f"After {self.steps} steps: {counts}.\n{aligned(rows, '<<<', (7, 20), width=100)}"
 
@@ -265,11 +270,11 @@ def _finding(check: Callable[[Log], Verdict], log: Log) -> Finding:
     return Finding(check.__name__, "ok", evidence)
 
 
-_HIGH_RATE = 2e-3
-
-
 def _why_no_rise(log: Log, has_cause: bool) -> str | None:
-    """A higher learning rate is the cure only for a run in which nothing else has happened."""
+    """Return advice on a flat reward, or None if the usual advice holds.
+
+    A higher learning rate is the cure only for a run in which nothing else has happened.
+    """
     if has_stopped_scoring(log):
         return "Find out why it returns None or NaN, mend it, and resume from before it stopped."
     rewards = log.finite("reward")
@@ -286,7 +291,10 @@ def _why_no_rise(log: Log, has_cause: bool) -> str | None:
 
 
 def diagnose(run: Run | str | Path | Sequence[Entry]) -> Diagnosis:
-    """For a run, its folder, a checkpoint, a trainer_state.json, or `trainer.state.log_history`."""
+    """Check a run's log for each known symptom, and say what to do about those that it shows.
+
+    Give a run, its folder, a checkpoint, a trainer_state.json, or `trainer.state.log_history`.
+    """
     source = run.folder if isinstance(run, Run) else run
     log = read_log(Path(source).expanduser()) if isinstance(source, str | Path) else Log.of(source)
     checks: list[Finding] = []

@@ -52,6 +52,8 @@ _OWN_NAMES = (METRICS, EVAL_METRICS, SAMPLES, QUESTIONS, *_MODELS, "README.md", 
 _PATHS = ("task", "dataset", "rewards", "reward_model", "model_name", "start_from", "chat_template")
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "bitsandbytes", "datasets", "accelerate")
 
+LOCK = ".lock"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -64,12 +66,12 @@ class Run:
 
     @property
     def best_model(self) -> Path:
-        """It exists if the run had `keep_best`."""
+        """The folder of the best model, which exists if the run had `keep_best`."""
         return self.folder / BEST_MODEL
 
     @property
     def last_good_model(self) -> Path:
-        """It exists if the run was of an adapter, and collapsed."""
+        """The folder of the last good adapter, which exists if a run of an adapter collapsed."""
         return self.folder / LAST_GOOD_MODEL
 
     def metrics(self) -> list[dict[str, Any]]:
@@ -95,7 +97,7 @@ def runs_root() -> Path:
 
 
 def new_run_folder(name: str) -> Path:
-    """`runs/NAME`, with a number added if that is taken. GRPO_COURSE_RUNS moves `runs`."""
+    """Return `runs/NAME`, with a number added if that is taken. GRPO_COURSE_RUNS moves `runs`."""
     return unused_path(runs_root() / name)
 
 
@@ -104,7 +106,7 @@ def unnumbered(folder: Path) -> Path:
 
 
 def namesakes(folder: Path) -> list[Path]:
-    """`folder`, and then its likes from other calls of `new_run_folder`, the latest first."""
+    """Return `folder`, and then its likes from other calls of `new_run_folder`, latest first."""
     root, whole = runs_root().absolute(), folder.absolute()
     if root not in whole.parents or not root.is_dir():
         return [folder]
@@ -151,7 +153,7 @@ def _remove_run(folder: Path) -> None:
 
 
 def _set_aside(folder: Path) -> None:
-    """Moves the run in a folder out of the way, until the one that replaces it has finished."""
+    """Move the run in a folder out of the way, until the one that replaces it has finished."""
     if (folder / REPLACED).exists() and not (folder / FINAL_MODEL).exists():
         _remove_run(folder)  # an earlier replacement, which never finished
     if entries := _own_entries(folder):
@@ -166,7 +168,7 @@ def drop_replaced_run(folder: Path) -> None:
 
 
 def restore_replaced_run(folder: Path) -> bool:
-    """Puts back the run that was being replaced, if there is one."""
+    """Put back the run that was being replaced, and return whether there was one."""
     if not (folder / REPLACED).is_dir():
         return False
     _remove_run(folder)
@@ -177,7 +179,7 @@ def restore_replaced_run(folder: Path) -> bool:
 
 
 def amend_record(folder: Path, **changes: Any) -> None:
-    """Changes keys of a run's record."""
+    """Change keys of a run's record."""
     record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
     write_json(folder / RECORD, record | changes)
 
@@ -185,7 +187,10 @@ def amend_record(folder: Path, **changes: Any) -> None:
 def start_run(
     run: Run, grpo_config: dict[str, Any], about: dict[str, Any], *, overwrite: bool = False
 ) -> None:
-    """`about` is the rest of the record: digests of the rows and the code, and the lineage."""
+    """Make a run's folder and write its record, setting aside any run that it replaces.
+
+    `about` is the rest of the record: digests of the rows and the code, and the lineage.
+    """
     folder = run.folder
     require_free_for_a_run(folder, overwrite=overwrite)
     folder.mkdir(parents=True, exist_ok=True)
@@ -204,7 +209,10 @@ def start_run(
 
 
 def with_paths_changed(settings: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """`change` is given each setting that may name a file, without any `:NAME` after a .py."""
+    """Return the settings, with `change` applied to each that may name a file.
+
+    `change` is given the path without any `:NAME` after a .py.
+    """
 
     def changed(value: Any) -> Any:
         if isinstance(value, list):
@@ -274,9 +282,6 @@ def lengthen_run(run: Run, length: dict[str, Any]) -> None:
     write_json(run.folder / RECORD, record)
 
 
-LOCK = ".lock"
-
-
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / LOCK, blocking=False)
@@ -297,7 +302,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def require_not_live(folder: Path) -> None:
-    """An early answer, before a model loads. Of several ranks, only the first holds the lock."""
+    """Refuse a folder in which another process is training, before a model loads.
+
+    Of several ranks, only the first holds the lock.
+    """
     if (folder / LOCK).exists() and os.environ.get("RANK", "0") == "0":
         with locked(folder):
             pass

@@ -19,11 +19,11 @@ _OLD_NAMES = {"completion_length": "completions/mean_length"}  # TRL before 0.17
 
 
 class Unknown(Exception):
-    """The log cannot answer the question."""
+    """Raised when the log cannot answer the question."""
 
 
 def _number(value: Any) -> float | None:
-    """Some tools log numbers, and NaN, as text."""
+    """Return a value as a float, or else None. Some tools log numbers, and NaN, as text."""
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):

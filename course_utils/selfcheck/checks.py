@@ -35,9 +35,17 @@ SHAPES = {  # from each model's config.json
 }
 Completions = list[list[int]]
 
+Outcome = tuple[bool, str]
+_LESSONS_MODEL = "SmolLM2-135M"
+# How far a gradient may be from that of fp32 on a CPU. NF4 changes every weight by about a tenth.
+_MOST_ERROR = {"fp32": 1e-3, "fp16": 0.03, "bf16": 0.15, "nf4": 0.8}
+
 
 def save_random_model(place: Path, kind: str, sizes: Sequence[int], **settings: Any) -> None:
-    """`sizes` are as in SHAPES, and `settings` override the model's config."""
+    """Save a model with random weights, and a tokenizer for it.
+
+    `sizes` are as in SHAPES, and `settings` override the model's config.
+    """
     tokenizer = train_tokenizer(["What is 2 plus 3?"])
     given = dict(zip(_FIELDS, sizes, strict=True)) | {"tie_word_embeddings": True} | settings
     config = AutoConfig.for_model(
@@ -52,13 +60,17 @@ def random_model(shape: str, folder: Path, layers: int | None = None) -> Profile
     """The `cpu` profile's recipe, for a model of this shape that is saved under `folder`."""
     if not (place := folder / f"{shape}-{layers}").exists():
         kind, sizes = SHAPES[shape]
-        save_random_model(place, kind, sizes, **{"num_hidden_layers": layers} if layers else {})
+        settings = {"num_hidden_layers": layers} if layers else {}
+        save_random_model(place, kind, sizes, **settings)
     return load_profile("cpu", model_name=place, max_steps=1, max_grad_norm=0)
 
 
 @contextmanager
 def fp16_on_a_cpu() -> Iterator[None]:
-    """Accelerate gives only a GPU a loss scaler. PyTorch has one for a CPU too, so we add that."""
+    """Let a CPU train in fp16, with a loss scaler, inside the block.
+
+    Accelerate gives only a GPU a loss scaler. PyTorch has one for a CPU too, so we add that.
+    """
     build = Accelerator.__init__
 
     def with_scaler(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -95,7 +107,11 @@ def _flat(tensors: Any) -> torch.Tensor:
 def one_step(
     profile: Profile, folder: Path, completions: Completions | None = None
 ) -> TrainingStep:
-    """It always samples, so that the time is a whole step's, but it learns from any given."""
+    """Make one training step, and return what it sampled, its gradient and its time.
+
+    It always samples, so that the time is a whole step's, but it learns from any `completions` that
+    are given.
+    """
     task = Task([f"What is {n} plus 3?" for n in range(profile.batch_size)], rewards=never_tied)
     recipe = Recipe(profile.replace(grpo={"save_strategy": "no"}), task)
     trainer = build_trainer(recipe, task.load(), [], folder)
@@ -117,7 +133,7 @@ def one_step(
     trl_hooks.ONE_TURN.wrap(trainer, sample)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(Notes())
-    scale = trainer.accelerator.scaler and trainer.accelerator.scaler.get_scale()
+    scale = trainer.accelerator.scaler.get_scale() if trainer.accelerator.scaler else None
     trainer.train()
     has_moved, fallbacks = not _flat(weights).equal(seen["before"]), vars(trainer).get("fallbacks")
     del trainer
@@ -125,12 +141,6 @@ def one_step(
     return TrainingStep(
         seen["completions"], seen["gradient"], has_moved, seen["seconds"], scale, fallbacks or {}
     )
-
-
-Outcome = tuple[bool, str]
-_LESSONS_MODEL = "SmolLM2-135M"
-# How far a gradient may be from that of fp32 on a CPU. NF4 changes every weight by about a tenth.
-_MOST_ERROR = {"fp32": 1e-3, "fp16": 0.03, "bf16": 0.15, "nf4": 0.8}
 
 
 def check_device(device: str) -> Outcome:
@@ -150,7 +160,10 @@ def check_device(device: str) -> Outcome:
 
 
 def _small_step(device: str, folder: Path, /, **changes: object) -> TrainingStep:
-    """Without 16-bit instructions a CPU is slow, so there the model has only a few layers."""
+    """Make one small step with stock TRL, on fixed completions.
+
+    Without 16-bit instructions a CPU is slow, so there the model has only a few layers.
+    """
     model = random_model(_LESSONS_MODEL, folder, layers=3 if device == "cpu" else None)
     profile = model.replace(batch_size=2, num_generations=2, max_new_tokens=6, trainer="stock")
     completions = [list(range(10 + row, 16 + row)) for row in range(4)]
@@ -166,8 +179,9 @@ def check_precision(device: str, folder: Path, precision: Precision, in_4bit: bo
     if device != "cpu" and (used := usable_precision(precision, device)) != precision:
         return True, f"not used on this device, where it becomes {used}"
     with fp16_on_a_cpu() if device == "cpu" else nullcontext():
-        changes = {"precision": precision, "load_in_4bit": in_4bit}
-        step = _small_step(device, folder, activation_checkpointing=True, **changes)
+        step = _small_step(
+            device, folder, activation_checkpointing=True, precision=precision, load_in_4bit=in_4bit
+        )
     error = step.error_from(_step_on_the_cpu(device, folder))
     passed = step.has_moved and error < _MOST_ERROR["nf4" if in_4bit else precision]
     scaled = f"loss scaled by {step.loss_scale:,.0f}; " if step.loss_scale else ""
@@ -177,8 +191,9 @@ def check_precision(device: str, folder: Path, precision: Precision, in_4bit: bo
 
 def check_fast_trainer(device: str, folder: Path, shape: str) -> Outcome:
     prompts, length = (1, 12) if device == "cpu" else (4, 64)
-    sizes = {"batch_size": prompts, "micro_batch_size": 4, "max_new_tokens": length}
-    profile = random_model(shape, folder).replace(device=device, **sizes)
+    profile = random_model(shape, folder).replace(
+        device=device, batch_size=prompts, micro_batch_size=4, max_new_tokens=length
+    )
     fast = one_step(profile, folder / "run")
     stock = one_step(profile.replace(trainer="stock"), folder / "run", fast.completions)
     error = fast.error_from(stock)
@@ -191,8 +206,10 @@ def check_fast_trainer(device: str, folder: Path, shape: str) -> Outcome:
 
 
 def check_memory(device: str, folder: Path) -> Outcome:
-    sizes = {"batch_size": 1, "num_generations": 4, "max_new_tokens": 8 if device == "cpu" else 256}
-    profile = random_model(_LESSONS_MODEL, folder).replace(device=device, trainer="stock", **sizes)
+    length = 8 if device == "cpu" else 256
+    profile = random_model(_LESSONS_MODEL, folder).replace(
+        device=device, trainer="stock", batch_size=1, num_generations=4, max_new_tokens=length
+    )
     estimate, peak = plan(profile, prompt_tokens=100).memory.peak, measure_memory(profile)
     detail = f"estimated {estimate / 1e9:.2f} GB, and measured {peak / 1e9:.2f} GB"
     return 0.5 < peak / estimate < 1.3, detail
@@ -206,7 +223,7 @@ def check_learning(device: str, folder: Path) -> Outcome:
 
 
 def checks_for(device: str, folder: Path) -> dict[str, Callable[[], Outcome]]:
-    """`folder` is for the models and runs that they make."""
+    """Return a device's checks, by name. `folder` is for the models and runs that they make."""
     precision = partial(check_precision, device, folder)
     shapes = list(SHAPES) if device == "cuda" else [_LESSONS_MODEL]
     return {

@@ -63,7 +63,10 @@ def run_check(name: str, check: Callable[[], tuple[bool, str]]) -> CheckResult:
 
 
 def selfcheck(device: str = "auto") -> SelfCheck:
-    """Takes a few minutes, downloads nothing, and leaves only the tiny model in the cache."""
+    """Run every check on a device, and return the report.
+
+    It takes a few minutes, downloads nothing, and leaves only the tiny model in the cache.
+    """
     device = resolve_device(device)
     quiet_libraries()
     from course_utils.selfcheck.checks import checks_for

@@ -11,6 +11,15 @@ from course_utils._console import aligned
 from course_utils.errors import CourseError, require_enough_prompts
 from course_utils.profiles import Profile
 
+_TRL_NAMES = (
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "num_generations",
+    "generation_batch_size",
+    "steps_per_generation",
+    "num_iterations",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class BatchPlan:
@@ -39,7 +48,10 @@ class BatchPlan:
 
     @property
     def prompts_per_step(self) -> float:
-        """In groups' worth of rows. Rows are shuffled, so a step may hold parts of more groups."""
+        """The rows of one step, counted in groups.
+
+        Rows are shuffled, so a step may hold parts of more groups.
+        """
         return self.completions_per_step / self.num_generations
 
     @property
@@ -53,7 +65,7 @@ class BatchPlan:
 
     @property
     def rank_prompts(self) -> list[list[int]]:
-        """For each process, which of a generation's prompts each of its rows answers."""
+        """The prompt of a generation that each row answers, for each process."""
         prompts = [row // self.num_generations for row in range(self.generation_batch_size)]
         each = len(prompts) // self.num_processes
         return [prompts[start : start + each] for start in range(0, len(prompts), each)]
@@ -77,7 +89,7 @@ class BatchPlan:
 
     @property
     def prompts_dropped(self) -> int | None:
-        """In each epoch, because they do not fill a last generation."""
+        """The prompts that each epoch leaves out, because they do not fill a last generation."""
         size = self.dataset_size
         return None if size is None else size % self.prompts_per_generation
 
@@ -142,7 +154,7 @@ def multiples_beside(value: int, unit: int) -> str:
 
 
 def _nearest_valid(plan: BatchPlan, names: list[str]) -> str:
-    """For each setting, the closest values below and above that work if it alone is changed."""
+    """Name, for each setting, the closest values below and above that work if it alone changes."""
     choices = []
     for name in names:
         moved = "steps_per_generation" if name == "gradient_accumulation_steps" else name
@@ -153,7 +165,8 @@ def _nearest_valid(plan: BatchPlan, names: list[str]) -> str:
             tried = (replace(plan, **{moved: each}) for each in values)
             valid = (p for p in tried if p.generation_batch_size % p.num_generations == 0)
             found += [str(getattr(p, moved)) for p in islice(valid, 1)]
-        choices += [f"{name} {' or '.join(found)}"] if found else []
+        if found:
+            choices.append(f"{name} {' or '.join(found)}")
     return "; ".join(choices)
 
 
@@ -168,7 +181,10 @@ def plan_batches(
     num_generations: int = 8,
     dataset_size: int | None = None,
 ) -> BatchPlan:
-    """The names and defaults are GRPOConfig's. What it would refuse is refused, with a remedy."""
+    """Work out what follows from TRL's batch settings.
+
+    The names and defaults are GRPOConfig's. What it would refuse is refused, with a remedy.
+    """
     require_counts(**locals())
     if num_generations < 2:
         raise CourseError("A group needs 2 or more completions. Nearest valid: num_generations 2.")
@@ -201,12 +217,6 @@ def plan_batches(
     if dataset_size:
         require_enough_prompts(dataset_size, plan.prompts_per_generation)
     return plan
-
-
-_TRL_NAMES = (
-    *("per_device_train_batch_size", "gradient_accumulation_steps", "num_generations"),
-    *("generation_batch_size", "steps_per_generation", "num_iterations"),
-)
 
 
 def _split_step(profile: Profile, processes: int) -> tuple[int, int]:

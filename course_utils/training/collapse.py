@@ -30,7 +30,7 @@ def _shares_of_the_best(log: Sequence[Entry]) -> list[float]:
 
 
 def dead_steps(log: Sequence[Entry], groups_in_a_step: int) -> int:
-    """For how many logged steps the run has been collapsed, or 0 if it has not.
+    """Count the logged steps for which the run has been collapsed, which is 0 if it has not.
 
     In those the reward is gone, and in the latest of them every group ties. So few groups must be
     mixed that a run which was still as it had been before would hardly ever have that by chance.
@@ -58,7 +58,7 @@ def _scored_steps(state: Any) -> list[Entry]:
 
 
 class CollapseGuard(TrainerCallback):
-    """Stops a run that has collapsed. With every group tied, it has no gradient to recover by.
+    """A callback that stops a collapsed run, whose tied groups leave no gradient to recover by.
 
     While the reward is down, no old checkpoint is deleted. An adapter is small, so the last one
     that sampled a good batch is also held in memory, and saved if the run collapses.
@@ -94,7 +94,7 @@ class CollapseGuard(TrainerCallback):
             )
 
     def _keep_what_was_good(self, log: Sequence[Entry]) -> str:
-        """Saves the last good adapter, if there is one, and says where to go on from."""
+        """Save the last good adapter, if there is one, and say where to go on from."""
         run, lower = self.run, f"--learning-rate {self.trainer.args.learning_rate / 5:.2g}"
         if self.last_good:
             step, values = self.last_good

@@ -7,14 +7,20 @@ from peft import PeftModel
 
 
 def use_one_gpu(config: Any) -> Any:
-    """One process that sees two GPUs, as on Kaggle, would use DataParallel, which TRL refuses."""
+    """Keep a config to one GPU, and return it.
+
+    One process that sees two GPUs, as on Kaggle, would use DataParallel, which TRL refuses.
+    """
     if config.n_gpu > 1:
         config._n_gpu = 1  # as the Trainer itself does for a model that is split over devices
     return config
 
 
 def keep_small_updates(trainer: Any) -> None:
-    """Call before the optimiser is made. DeepSpeed keeps fp32 copies of its own."""
+    """Hold an adapter in fp32, and start fp16's loss scale low enough not to overflow.
+
+    Call it before the optimiser is made. DeepSpeed keeps fp32 copies of its own.
+    """
     if trainer.is_deepspeed_enabled or trainer.optimizer is not None:
         return
     if isinstance(trainer.model, PeftModel):

@@ -20,7 +20,10 @@ _SECONDS_BETWEEN_DRAWINGS = 5
 
 
 class LiveRewardCurve(TrainerCallback):
-    """Replaces the trainer's own printing. Use it as `LiveRewardCurve.attach(trainer)`."""
+    """A callback that shows the reward as it trains, in place of the trainer's own printing.
+
+    Use it as `LiveRewardCurve.attach(trainer)`.
+    """
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -43,7 +46,7 @@ class LiveRewardCurve(TrainerCallback):
             notify(f"Training for {state.max_steps} steps, at a rate of {args.learning_rate:g}.")
 
     def _seconds_left(self, state: Any, now: float) -> float:
-        """At the pace of the latest steps, since replies grow or shrink as a run goes on."""
+        """Estimate the time left from the latest steps, since replies grow or shrink in a run."""
         step, then = self._recent[0]
         self._recent.append((state.global_step, now))
         pace = (now - then) / max(state.global_step - step, 1)

@@ -21,8 +21,18 @@ CHOICES = {
 _LOGGERS = {"azure_ml": "azureml", "flyte": "flytekit"} | {
     name: name
     for name in (
-        *("tensorboard", "wandb", "trackio", "mlflow", "comet_ml", "neptune", "clearml"),
-        *("codecarbon", "dagshub", "dvclive", "swanlab", "kubeflow"),
+        "tensorboard",
+        "wandb",
+        "trackio",
+        "mlflow",
+        "comet_ml",
+        "neptune",
+        "clearml",
+        "codecarbon",
+        "dagshub",
+        "dvclive",
+        "swanlab",
+        "kubeflow",
     )
 }
 
@@ -46,7 +56,10 @@ def require_known_choices(settings: Mapping[str, Any]) -> None:
 
 
 def require_valid_stages(stages: Mapping[int, int], group_size: int, pass_size: int) -> None:
-    """A stage keeps every k-th row, so k must divide both a group and a pass."""
+    """Refuse a stage whose group size cannot be made from the full groups.
+
+    A stage keeps every k-th row, so k must divide both a group and a pass.
+    """
     sizes = range(2, group_size + 1)
     valid = [g for g in sizes if group_size % g == 0 and pass_size % (group_size // g) == 0]
     for step, size in stages.items():
@@ -85,24 +98,28 @@ def _require_loggers(report_to: str | Collection[str]) -> None:
 
 
 def refuse_idle_settings(profile: Profile) -> None:
-    """GRPOConfig accepts these, and nothing would read them."""
+    """Refuse settings that GRPOConfig accepts, but that nothing would read."""
     given, loss = profile.grpo, profile.grpo.get("loss_type")
     needs = {
         "resume_from_checkpoint": "Use --resume, or --from for a new run.",
         "model_init_kwargs": "The course loads the model. Use precision and load_in_4bit.",
         "do_train|do_predict": "Remove it.",
-        "do_eval|eval_steps|eval_on_start|num_generations_eval": not profile.evaluates
-        and "Add --eval-every.",
-        "vllm_.*": profile.vllm == "off" and not given.get("use_vllm") and "Add --vllm.",
-        "sapo_.*": loss != "sapo" and "Add loss_type=sapo.",
-        "vespo_.*": loss != "vespo" and "Add loss_type=vespo.",
-        "ref_model_.*": not given.get("sync_ref_model") and "Add sync_ref_model=true.",
-        "num_train_epochs": given.get("max_steps", profile.max_steps or -1) > 0
-        and "A number of steps is set, and that wins. Use --num-epochs.",
     }
+    if not profile.evaluates:
+        needs["do_eval|eval_steps|eval_on_start|num_generations_eval"] = "Add --eval-every."
+    if profile.vllm == "off" and not given.get("use_vllm"):
+        needs["vllm_.*"] = "Add --vllm."
+    if loss != "sapo":
+        needs["sapo_.*"] = "Add loss_type=sapo."
+    if loss != "vespo":
+        needs["vespo_.*"] = "Add loss_type=vespo."
+    if not given.get("sync_ref_model"):
+        needs["ref_model_.*"] = "Add sync_ref_model=true."
+    if given.get("max_steps", profile.max_steps or -1) > 0:
+        needs["num_train_epochs"] = "A number of steps is set, and that wins. Use --num-epochs."
     for name in given:
         for pattern, remedy in needs.items():
-            if remedy and re.fullmatch(pattern, name):
+            if re.fullmatch(pattern, name):
                 raise CourseError(f"The setting {name} would do nothing here. {remedy}")
 
 

@@ -35,7 +35,10 @@ from course_utils.training.stops import advice_on_memory
 
 
 class FastSFTTrainer(SFTTrainer):
-    """The same loss, with no work on padding, a repeated system prompt, or a prompt's logits."""
+    """An SFTTrainer that skips padding, a repeated system prompt, and a prompt's logits.
+
+    Its loss is the same.
+    """
 
     @cached_property
     def _workspace(self) -> Workspace:
@@ -88,7 +91,7 @@ class FastSFTTrainer(SFTTrainer):
 
 
 def _tokenised_episode(episode: Episode, chat: ToolChat) -> dict[str, list[int]]:
-    """Only the model's own turns are to be copied."""
+    """Tokenise an episode, with a mask so that only the model's own turns are copied."""
     ids: list[int] = []
     mask: list[int] = []
     for place, message in enumerate(episode.messages):

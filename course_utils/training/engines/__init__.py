@@ -44,7 +44,10 @@ class Cluster:
 
 
 def launch_command(profile: Profile, cluster: Cluster, arguments: list[str]) -> list[str]:
-    """Runs `grpo-course ARGUMENTS` once in every process. `profile` is fitted to the hardware."""
+    """Return the command that runs `grpo-course ARGUMENTS` once in every process.
+
+    `profile` is fitted to the hardware.
+    """
     engine = "ddp" if profile.engine == "auto" else profile.engine
     options = {"config_file": engine_config(engine), **vars(cluster)}
     options["mixed_precision"] = "no" if profile.precision == "fp32" else profile.precision
@@ -54,7 +57,7 @@ def launch_command(profile: Profile, cluster: Cluster, arguments: list[str]) -> 
 
 
 def engine_asked_for(profile: Profile) -> str | None:
-    """By the profile, or else by the launcher's config."""
+    """Return the engine that the profile asks for, or else the one in the launcher's config."""
     if profile.engine != "auto":
         return profile.engine
     if os.environ.get("ACCELERATE_USE_FSDP") == "true":
@@ -66,7 +69,10 @@ def engine_asked_for(profile: Profile) -> str | None:
 
 
 def require_engines(profile: Profile, processes: int) -> None:
-    """What can be told before a model loads. `profile` is fitted to the hardware."""
+    """Refuse engines and settings that cannot work together, before a model loads.
+
+    `profile` is fitted to the hardware.
+    """
     engine = engine_asked_for(profile)
     if engine not in (None, "ddp") and profile.device != "cuda":
         raise CourseError(
@@ -109,7 +115,7 @@ def require_engines(profile: Profile, processes: int) -> None:
 
 
 def running_engine(model: Any) -> str:
-    """From what the model is really wrapped in, once training has begun."""
+    """Name the engine by what the model is really wrapped in, once training has begun."""
     from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
     from torch.nn.parallel import DistributedDataParallel
 
@@ -122,7 +128,10 @@ def running_engine(model: Any) -> str:
 
 
 def require_running(trainer: Any, engine: str) -> None:
-    """Call before `trainer.train()`. It then stops before the first step under another engine."""
+    """Make the trainer stop before its first step if another engine is running.
+
+    Call it before `trainer.train()`.
+    """
     from transformers import TrainerCallback
 
     class Verify(TrainerCallback):

@@ -71,12 +71,18 @@ _LIBRARIES = {"cpu": 0.65e9, "cuda": 0.5e9}  # Python and its imports; the CUDA 
 _SLACK = {"cpu": 1.6, "cuda": 1.15}  # an allocator keeps more than the short-lived tensors need
 _LOGIT_TILE = (4096, 32768)  # TRL projects this many tokens to this many words at a time
 _LOGITS_SHARE = 1 / 3  # of `longest_tape`: what the logits from sampling may take beside it
+_PARTIAL_SHARE = 2 / 3  # of `longest_tape`, since two packs may need tapes beside it
 _LONG_REPLY = 64  # tokens. Groups of shorter ones mostly tie, and then their logits are not needed
 
 
 def longest_tape(total_memory: float) -> float:
     """The most bytes that the fast trainer spends on keeping the activations from sampling."""
     return min(2.9e9, total_memory / 4)
+
+
+def partial_tape(room: float, new_tokens: int) -> float:
+    """Return the bytes of a tape for a generation that might not fit in `room`, if it gets one."""
+    return room * _PARTIAL_SHARE if new_tokens <= _LONG_REPLY else 0
 
 
 def keeps_logits(logit_bytes: float, new_tokens: int, room: float) -> bool:
@@ -123,7 +129,7 @@ def _tape_bytes(sizes: ModelSizes, tokens: float, prompt: int, length: int) -> f
     one = 4 * (sizes.layers * (3 * sizes.hidden + 2 * sizes.intermediate) + sizes.cache_per_token)
     room, logits = longest_tape(psutil.virtual_memory().total), 4 * sizes.vocabulary * tokens
     if one * tokens > room:
-        return 2 * one * max(MOST_NODES, prompt + length)
+        return partial_tape(room, length) + 2 * one * max(MOST_NODES, prompt + length)
     return one * tokens + (logits if keeps_logits(logits, length, room) else 0)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import papermill
 import pytest
 
-from course_utils.evaluation.folder import read_record
+from course_utils.evaluation.folder import read_evaluation
 from course_utils.lessons import notebooks, trained_model
 from course_utils.models.sources import REFERENCE_ADAPTER
 from course_utils.profiles import load_profile
@@ -41,5 +41,5 @@ def test_lesson_15_runs_on_another_file_after_changing_one_cell():
         kernel_name="python3",
     )
     assert "Order" in Path("runs/own-task/evaluation/report.html").read_text(encoding="utf-8")
-    assert read_record(Path("runs/own-task/evaluation"))["summary"]["train_overlap"] == 0
+    assert read_evaluation(Path("runs/own-task/evaluation"))["summary"]["train_overlap"] == 0
     assert "Urgent?" in Path("runs/own-task/model/README.md").read_text(encoding="utf-8")

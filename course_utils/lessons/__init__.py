@@ -12,7 +12,13 @@ from course_utils.lessons.experiments import (
 )
 from course_utils.lessons.notebooks import NotebookResult, copy_notebooks, run_notebooks
 from course_utils.lessons.peak_memory import measure_memory
-from course_utils.lessons.records import recorded, recorded_answers, recorded_log, recorded_scores
+from course_utils.lessons.records import (
+    recorded,
+    recorded_answers,
+    recorded_log,
+    recorded_marks,
+    recorded_scores,
+)
 from course_utils.lessons.setup import expect, setup_report, start_lesson
 
 if TYPE_CHECKING:
@@ -28,6 +34,7 @@ __all__ = [
     "recorded",
     "recorded_answers",
     "recorded_log",
+    "recorded_marks",
     "recorded_scores",
     "run_notebooks",
     "setup_report",

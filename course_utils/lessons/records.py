@@ -51,3 +51,22 @@ def recorded_scores(study: str, name: str) -> Scores:
 def record_scores(study: str, name: str, scores: Scores) -> None:
     (path := study_file(study, name)).parent.mkdir(parents=True, exist_ok=True)
     write_json_lines(path, ({key: getattr(each, key) for key in _KEPT} for each in scores.answers))
+
+
+def recorded_marks(study: str, name: str) -> Scores:
+    """Return a model's marks on public data. The record has row numbers in place of questions."""
+    return Scores(
+        [
+            Answer(
+                question=f"Row {line['row']}",
+                gold="",
+                text=line["text"],
+                tokens=line["tokens"],
+                cut_off=line["cut_off"],
+                correct=line["correct"],
+                strictly_correct=line["correct"],
+                group=str(line["table"]),
+            )
+            for line in recorded(study, name)
+        ]
+    )

@@ -92,7 +92,7 @@ def keeps_logits(logit_bytes: float, new_tokens: int, room: float) -> bool:
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """Bytes in one process. Sampling and training take turns, so the peak has only the larger."""
+    """The bytes that one process needs. Sampling and training take turns, so the larger counts."""
 
     always: dict[str, float]
     sampling: dict[str, float]
@@ -125,7 +125,7 @@ def _activation_bytes(sizes: ModelSizes, profile: Profile, tokens: float, width:
 
 
 def _tape_bytes(sizes: ModelSizes, tokens: float, prompt: int, length: int) -> float:
-    """For all the tokens of a generation if there is room, and otherwise for two packs."""
+    """Return the tape's size: all of a generation if there is room, and otherwise two packs."""
     one = 4 * (sizes.layers * (3 * sizes.hidden + 2 * sizes.intermediate) + sizes.cache_per_token)
     room, logits = longest_tape(psutil.virtual_memory().total), 4 * sizes.vocabulary * tokens
     if one * tokens > room:
@@ -136,7 +136,7 @@ def _tape_bytes(sizes: ModelSizes, tokens: float, prompt: int, length: int) -> f
 def estimate_memory(
     sizes: ModelSizes, profile: Profile, rows: int, sampled: int, prompt: int
 ) -> MemoryEstimate:
-    """For `rows` in a pass and `sampled` in a generation, all at full length and none tied."""
+    """Estimate the memory for `rows` in a pass and `sampled` in a generation, at their longest."""
     may_be_fast = profile.trainer == "fast" and sizes.has_shortcuts
     may_be_fast = may_be_fast and not profile.load_in_4bit and not profile.lora_dropout
     # On a GPU the shortcuts are used only if they turn out to be quicker, so allow for both.
@@ -161,7 +161,7 @@ def _estimate(
         "adapter": 4 * sizes.adapter,
         "gradients": 4 * trained,
         "optimiser": 8 * trained,  # Adam's two averages
-        "reference": weights * has_copy,
+        "reference": (weights if has_copy else 0),
     }
 
     read = prompt / profile.num_generations if is_fast else prompt  # once for a whole group

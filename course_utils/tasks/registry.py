@@ -16,6 +16,7 @@ from course_utils.tasks import (
     countdown,
     gsm8k,
     gym,
+    made_up_tables,
     posts,
     sql,
     steps,
@@ -40,6 +41,7 @@ BUILT_IN.update(
         "sql": sql.BUILT_IN,
         "bfcl": bfcl.BUILT_IN,
         "wikisql": wikisql.BUILT_IN,
+        "tables": made_up_tables.BUILT_IN,
     }
 )
 IN_MEMORY = "python-task-"  # how the name starts of a task that has no file to be loaded from

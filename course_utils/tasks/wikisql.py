@@ -159,7 +159,7 @@ def _reference_query(parts: dict[str, Any], table: WikiTable) -> str:
     return f"{query} WHERE {' AND '.join(conditions)}" if conditions else query
 
 
-def _comparable(result: Result) -> Counter[tuple[Any, ...]]:
+def comparable(result: Result) -> Counter[tuple[Any, ...]]:
     """A result's rows in any order, with 3, 3.0 and "3" alike."""
 
     def value(cell: Any) -> Any:
@@ -215,7 +215,7 @@ def gives_the_result(text: str, row: Row) -> bool:
     """Whether the reply's query gives the row's result, and gets it from the table's cells."""
     table, query = WikiTable(**row["table"]), query_in(text)
     result = table.result(query)
-    if result is None or _comparable(result) != _comparable(row["result"]):
+    if result is None or comparable(result) != comparable(row["result"]):
         return False
     # Nearly every count here is 1, which `SELECT 1` would give from any table.
     return table.blanked().result(query) != result

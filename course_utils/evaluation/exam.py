@@ -81,7 +81,7 @@ class Exam:
     check: Check | None
     is_rewarded: bool = False  # whether the recipe's rewards are worked out too
     split: str | None = None
-    left_out: int = 0  # rows that would have been asked, had they not been trained on
+    left_out: int = 0  # rows of the split that were trained on, and so could not be asked
 
     def of_rows(self, rows: Sequence[Row]) -> "Exam":
         return replace(self, rows=rows)

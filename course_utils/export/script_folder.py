@@ -26,7 +26,7 @@ from course_utils.tasks.recipe import Recipe
 from course_utils.tasks.registry import facts_about
 from course_utils.tasks.user_code import code_files
 from course_utils.training.demonstrations import warm_examples
-from course_utils.training.run_start import Destination, recipe_to_train, rows_to_train_on
+from course_utils.training.run_start import Destination, in_this_stages_order, recipe_to_train
 from course_utils.training.setting_checks import require_known_choices
 
 _CHANGE_THE_ROWS = {*OF_A_TASK, "task", "split", "difficulty", "start_from", "warm_start"}
@@ -165,7 +165,7 @@ def _starting_point(profile: Profile, files: dict[str, File]) -> tuple[str, str 
 
 def _data(recipe: Recipe) -> dict[str, list[Row]]:
     """Load the rows of each of the script's data files."""
-    profile, train = recipe.profile, rows_to_train_on(recipe)
+    profile, train = recipe.profile, in_this_stages_order(recipe.training_rows(), recipe.profile)
     recipe.with_rewards_loaded(train)
     warm_start = []
     if profile.warm_start and not profile.start_from:

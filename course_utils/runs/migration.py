@@ -12,6 +12,7 @@ _LATER_KEYS: dict[str, Any] = {
     "started_from": {},
     "rows_digest": None,
     "trainer_digest": None,
+    "reward_values": None,
     "awaits_mending": False,
     "is_hand_built": False,
     "own_rewards": None,

@@ -34,7 +34,11 @@ def _with_absolute_paths(profile: Profile) -> Profile:
 
 
 def with_settings(profile: Profile, resumed_task: str | None = None, **settings: Any) -> Profile:
-    """Apply flags to a profile. `task` may be a `Task`, and every path comes out absolute."""
+    """Apply flags to a profile. `task` may be a `Task`, and every path comes out absolute.
+
+    Naming another task clears the profile's prompt and rewards, and sets `dataset` to that task's
+    name. So `dataset` differs from `task` only if other rows were named too.
+    """
     if isinstance(task := settings.get("task"), Task):
         settings["task"] = name_of(task, resumed_task)
     elif task is not None:
@@ -44,24 +48,24 @@ def with_settings(profile: Profile, resumed_task: str | None = None, **settings:
 
 def task_of(profile: Profile) -> Task:
     """Return the profile's task, with every setting of the profile that changes it."""
-    known = facts_about(profile)
-    of_the_data = known.task if known else Task(profile.dataset)
-    task = load_task(profile.task) if profile.task else of_the_data
+    built_in = facts_about(profile)  # None unless the data is a built-in task's
+    dataset_task = built_in.task if built_in else Task(profile.dataset)
+    task = load_task(profile.task) if profile.task else dataset_task  # this runs a user's file
     changes: dict[str, Any] = {"difficulty": profile.difficulty, "levels": profile.levels}
     if not profile.task:
         changes["max_new_tokens"] = None  # a profile that names only data has its own limits
     if profile.task and profile.dataset != profile.task:  # other rows, asked in the task's way
         changes |= {"rows": profile.dataset, "subset": None, "encoding": None}
         if task.check is gives_answer:
-            changes["demonstrate"] = of_the_data.demonstrate
-    elif known:
+            changes["demonstrate"] = dataset_task.demonstrate
+    elif built_in:
         changes["rows"] = profile.dataset
     given = {name: getattr(profile, name) for name in (*READ_SETTINGS, "system_prompt")}
     given |= {"prompt": profile.prompt_template, "tags": profile.tags and Tags(*profile.tags)}
     changes |= {name: value for name, value in given.items() if value is not None}
     if profile.rewards or profile.reward_model or not profile.task:
         changes |= {"rewards": list(profile.rewards), "reward_weights": None}
-        if not (profile.task or known) and CORRECTNESS not in profile.rewards:
+        if not (profile.task or built_in) and CORRECTNESS not in profile.rewards:
             changes["check"] = None  # the user's rewards judge these answers, and ours may not
     if weights := profile.grpo.get("reward_weights") or profile.reward_weights:
         changes["reward_weights"] = weights

@@ -171,12 +171,13 @@ def build_trainer(recipe: Recipe, rows: list[Row], held_out: list[Row], folder: 
             config.max_tool_calling_iterations = toolbox.limits.turns
         allow_tools_in(tokenizer, [row["prompt"] for row in rows + held_out])
         tags = tags_in_use(tokenizer, rows[0]["prompt"], task.chat_template_kwargs, task.tags)
-        rubric = rubric_of(recipe, end_token_ids(model, tokenizer), tags)
+        rubric = rubric_of(recipe, end_token_ids(model, tokenizer), tags)  # by `Task.rubric`
         config.reward_weights = rubric.weights
         if not profile.lora_rank and config.beta and config.device.type == "cuda":
             # TRL loads the reference again by name, and would spread it over every GPU in sight.
             config.model_init_kwargs = {"device_map": None}
-        continued = {weight: weight.data for weight in model.parameters() if weight.requires_grad}
+        # TRL rounds an adapter on 4-bit weights to bf16, so its exact values are kept here.
+        exact = {weight: weight.data for weight in model.parameters() if weight.requires_grad}
         try:
             trainer = (FastGRPOTrainer if profile.trainer == "fast" else GRPOTrainer)(
                 model=model,
@@ -191,8 +192,8 @@ def build_trainer(recipe: Recipe, rows: list[Row], held_out: list[Row], folder: 
         except (ValueError, ConnectionError, NotImplementedError) as error:
             raise CourseError(f"TRL cannot start with this: {first_line(error)}") from error
     if profile.load_in_4bit:
-        for weight, values in continued.items():
-            weight.data = values  # as they were before TRL rounded them to bf16
+        for weight, values in exact.items():
+            weight.data = values
     trainer.reward_func_names = list(rubric.names)
     if tags.prefilled and trainer.is_world_process_zero():
         notify(

@@ -55,13 +55,26 @@ def trainer_digest(trainer: Any) -> str:
     )
 
 
+def _made_with(reward: Any) -> dict[str, Any]:
+    """Return the plain values that a reward was made with, as in `make_reward(50)`."""
+    inner = inspect.unwrap(reward)
+    values = dict(enumerate(getattr(inner, "args", ()))) | getattr(inner, "keywords", {})
+    with suppress(TypeError, ValueError):
+        values |= inspect.getclosurevars(users_function(reward)).nonlocals
+    return {str(n): value for n, value in values.items() if isinstance(value, int | float | str)}
+
+
 def stopped_run(trainer: Any, profile: Profile) -> Run | None:
     """Find an unfinished run of just such a trainer, in its folder or one numbered like it."""
-    wanted = trainer_digest(trainer)
+    wanted, values = trainer_digest(trainer), _reward_values(trainer)
     for folder in namesakes(Path(trainer.args.output_dir)):
         with suppress(CourseError):
-            is_stopped = not (folder / FINAL_MODEL).exists()
-            if is_stopped and read_record(folder / RECORD)["trainer_digest"] == wanted:
+            record = read_record(folder / RECORD)
+            is_same = record["trainer_digest"] == wanted and record["reward_values"] in (
+                None,
+                values,
+            )
+            if is_same and not (folder / FINAL_MODEL).exists():
                 require_not_live(folder)
                 run = read_run(folder)
                 # The rows are the same, even if they were written to another file this time.
@@ -69,6 +82,10 @@ def stopped_run(trainer: Any, profile: Profile) -> Run | None:
                 require_same_run(folder, same, trainer.args.world_size)
                 return run
     return None
+
+
+def _reward_values(trainer: Any) -> str:
+    return digest([_made_with(reward) for reward in getattr(trainer, "reward_funcs", ())])
 
 
 def _rewards_of(trainer: Any) -> dict[str, Callable[..., Any]]:
@@ -119,6 +136,7 @@ def about_the_run(trainer: Any, profile: Profile, *, is_hand_built: bool) -> dic
         "rows_digest": digest_of(trainer.train_dataset),
         "code": code_of(trainer, profile),
         "trainer_digest": trainer_digest(trainer),
+        "reward_values": _reward_values(trainer),
         "is_hand_built": is_hand_built,
         "own_rewards": _own_rewards(trainer, profile) if is_hand_built else None,
     }

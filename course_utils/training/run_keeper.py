@@ -282,20 +282,21 @@ class RunKeeper(TrainerCallback):
         is_writer = self.trainer.is_world_process_zero()
         lock = folder.locked(self.run.folder) if is_writer else nullcontext()
         self._is_stopping = False
-        try:
-            with lock, self._signals.listening(), stops.advice_on_memory("training"):
-                if (checkpoint := self._rewind()) and not given:
-                    options.setdefault("resume_from_checkpoint", str(checkpoint))
-                self._result = original(*given, **options)
-                return self._result
-        except (RewardError, EnvironmentFault, NotFinite) as fault:
-            raise type(fault)(f"{fault} {self._after_a_fault(fault)}") from fault.__cause__
-        except KeyboardInterrupt as stop:
-            if self._is_before_update and self.trainer.args.world_size == 1:  # a second Ctrl-C
-                self._save_the_last_whole_step()
-                notify(f"Stopped within a step. {self._what_is_kept()}")
-            vars(stop)["_render_traceback_"] = lambda: ["Training was stopped."]  # for IPython
-            raise
+        with lock:
+            try:
+                with self._signals.listening(), stops.advice_on_memory("training"):
+                    if (checkpoint := self._rewind()) and not given:
+                        options.setdefault("resume_from_checkpoint", str(checkpoint))
+                    self._result = original(*given, **options)
+                    return self._result
+            except (RewardError, EnvironmentFault, NotFinite) as fault:
+                raise type(fault)(f"{fault} {self._after_a_fault(fault)}") from fault.__cause__
+            except KeyboardInterrupt as stop:
+                if self._is_before_update and self.trainer.args.world_size == 1:  # a second Ctrl-C
+                    self._save_the_last_whole_step()
+                    notify(f"Stopped within a step. {self._what_is_kept()}")
+                vars(stop)["_render_traceback_"] = lambda: ["Training was stopped."]  # for IPython
+                raise
 
     # Resuming
 

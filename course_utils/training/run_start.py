@@ -89,7 +89,7 @@ def _base_profile(
     start = find_model(settings["start_from"]) if settings.get("start_from") else None
     if not (start and (earlier := start.profile)):
         return asked if isinstance(asked, Profile) else load_profile(asked), None
-    if asked == "auto":  # but for what belongs to that run alone
+    if asked == "auto":  # its settings are used again, but not its place in Weights & Biases
         alone = {"use_wandb": False, "wandb_project": None, "wandb_run_name": None}
         return earlier.model_copy(update=alone), start.trained_with
     profile = asked if isinstance(asked, Profile) else load_profile(asked)
@@ -138,19 +138,20 @@ def recipe_to_train(asked: str | Path | Profile, where: Destination, **settings:
 
     is_task_given = bool(settings.get("task"))
     recipe = Recipe.of(profile, record, trust_code=where.trust_code, is_task_given=is_task_given)
-    if not (is_task_given or settings.get("rewards")):
+    if not settings.get("rewards"):
         recipe.require_trusted_rewards()
-    if profile.task != base.task and settings.get("max_new_tokens") is None:
+    is_another_task = profile.task != with_settings(base).task
+    if is_another_task and settings.get("max_new_tokens") is None:
         recipe = recipe.changed(max_new_tokens=recipe.task.max_new_tokens)
     is_as_recorded = asked == "auto" and where.resume
     return recipe if is_as_recorded else _holding_rows_out(recipe)
 
 
-def rows_to_train_on(recipe: Recipe) -> list[Row]:
-    """Load the training rows. A later stage gets another order, or it would repeat the prompts."""
-    rows = recipe.training_rows()
-    if start := recipe.profile.start_from:
-        random.Random(len(find_model(start).lineage())).shuffle(rows)
+def in_this_stages_order(rows: list[Row], profile: Profile) -> list[Row]:
+    """Shuffle the rows of a later stage, whose seed would bring the earlier prompts again."""
+    rows = list(rows)
+    if profile.start_from:
+        random.Random(len(find_model(profile.start_from).lineage())).shuffle(rows)
     return rows
 
 

@@ -29,10 +29,10 @@ from course_utils.training.rates import with_rate
 from course_utils.training.run_start import (
     Destination,
     has_finished,
+    in_this_stages_order,
     recipe_to_train,
     require_same_start,
     require_start_outside,
-    rows_to_train_on,
 )
 from course_utils.training.setting_checks import check_settings, refuse_idle_settings
 
@@ -79,26 +79,26 @@ def prepare(recipe: Recipe, where: Destination, is_limit_given: bool = True) -> 
     require_engines(recipe.profile, plan.num_processes)
     usable_attention(recipe.profile)
 
-    folder = where.folder(recipe.profile.name)
-    is_warming = recipe.profile.warm_start and not recipe.profile.start_from
-    after_warming = {"start_from": str((folder / WARM_START).absolute())} if is_warming else {}
-    profile = recipe.profile.replace(**after_warming)
-    if has_finished(folder, profile, where, "grpo", plan.num_processes):
+    folder, warm_recipe = where.folder(recipe.profile.name), None
+    if recipe.profile.warm_start and not recipe.profile.start_from:
+        warm_recipe = recipe
+        recipe = recipe.changed(start_from=str((folder / WARM_START).absolute()))
+    if has_finished(folder, recipe.profile, where, "grpo", plan.num_processes):
         return None, read_run(folder)
 
-    rows = rows_to_train_on(recipe)
+    rows = recipe.training_rows()
     held_out = recipe.validation_rows(rows)
-    proved = _with_rewards_proved(recipe, rows)
+    recipe = _with_rewards_proved(recipe, rows)
     require_enough_prompts(len(rows), plan.prompts_per_generation, "lower --batch-size")
-    if is_warming:
-        _warm_stage(recipe, replace(where, output_dir=folder / WARM_START))
-        rows = rows_to_train_on(replace(recipe, profile=profile))
-    elif is_new and not (profile.start_from or is_limit_given):
+    if is_new and not (recipe.profile.start_from or is_limit_given):
         _require_room_to_think(recipe)
-    require_start_outside(folder, profile, where)
+    if warm_recipe:
+        _warm_stage(warm_recipe, replace(where, output_dir=folder / WARM_START))
+    require_start_outside(folder, recipe.profile, where)
     if where.resume and (folder / RECORD).exists():
-        require_same_start(folder, profile)
-    recipe = replace(proved, profile=with_rate(profile))
+        require_same_start(folder, recipe.profile)
+    rows = in_this_stages_order(rows, recipe.profile)
+    recipe = replace(recipe, profile=with_rate(recipe.profile))
 
     quiet_libraries()
     from course_utils.training.builder import build_trainer
@@ -113,7 +113,7 @@ def _with_rewards_proved(recipe: Recipe, rows: list[Row]) -> Recipe:
         raise CourseError("There is nothing to learn from. Give --reward or --reward-model.")
     recipe = recipe.with_rewards_loaded(rows)
     known = facts_about(recipe.profile)
-    if not known or known.task.check is not recipe.task.check:  # the tests hold the built-in ones
+    if not known or known.task.check is not recipe.task.check:  # built-in checks are tested already
         prove_check(recipe.task, rows)
     return recipe
 
@@ -148,7 +148,7 @@ def _train_in_view(trainer: Any, run: Run) -> None:
         trainer.add_callback(CollapseGuard(trainer, run))
     is_main = trainer.accelerator.is_main_process
     with wandb_run(run, is_main), rough_products(run.profile.rough_products):
-        trainer.train()
+        trainer.train()  # which now goes through `RunKeeper._train`
     trainer.accelerator.wait_for_everyone()
     if run.best_model.exists() and is_main:
         step = find_model(run.best_model).step

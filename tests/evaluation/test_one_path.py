@@ -185,7 +185,7 @@ def test_evaluation_during_training_leaves_them_out_too():
         train("tiny", task=Task(lambda split: sums(range(4))), eval_every=1, **SMALL)
 
 
-def run_in_a_notebook(rewards, rows=None):
+def run_in_a_notebook(rewards, rows=None, resume=False):
     profile = load_profile("tiny", device="cpu", save_steps=1, **SMALL | {"max_steps": 2})
     model, tokenizer = load_policy(profile)
     trainer = GRPOTrainer(
@@ -196,7 +196,7 @@ def run_in_a_notebook(rewards, rows=None):
         processing_class=tokenizer,
         peft_config=lora_config(profile),
     )
-    run = record_run(trainer, profile)
+    run = record_run(trainer, profile, resume=resume)
     trainer.train()
     return run
 
@@ -231,3 +231,14 @@ def test_one_with_rows_of_its_own_is_not_tested_on_its_profiles():
     with pytest.raises(CourseError, match="are not those of builtin"):
         evaluate(run.folder)
     assert asked(evaluate(run.folder, dataset=write("more.csv", range(6)))) == [4, 5]
+
+
+def test_a_stopped_run_is_not_taken_up_by_a_reward_with_another_setting():
+    def make_reward(target):
+        return lambda completion_ids, **_: [-abs(len(ids) - target) for ids in completion_ids]
+
+    stopped = run_in_a_notebook(make_reward(3))
+    for name in ("final_model", "checkpoint-2"):
+        shutil.rmtree(stopped.folder / name)
+    assert run_in_a_notebook(make_reward(4), resume="auto").folder != stopped.folder
+    assert run_in_a_notebook(make_reward(3), resume="auto").folder == stopped.folder

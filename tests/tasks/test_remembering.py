@@ -1,6 +1,8 @@
 """A run finds its task again, and runs code only if this machine has trained with it."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -130,3 +132,32 @@ def test_a_task_that_was_imported_is_recorded_by_its_file(project, monkeypatch):
         train("tiny", task=task, max_steps=1).profile.task
         == f"{project[0] / 'imported_task.py'}:task"
     )
+
+
+def test_naming_a_runs_own_task_does_not_vouch_for_its_rewards(new_machine):
+    Path("pay.py").write_text("def pay(completions, **_): return [0] * len(completions)")
+    run = train("tiny", task="arithmetic", rewards=["pay.py:pay"], max_steps=1)
+    new_machine()
+    with pytest.raises(CourseError, match="--trust-code"):
+        train(start_from=run.folder, task="arithmetic")
+
+
+def test_a_profile_file_keeps_its_token_limit_beside_its_task():
+    Path("own.py").write_text(
+        "from course_utils.tasks import Task\ntask = Task('arithmetic', max_new_tokens=9)"
+    )
+    Path("own.toml").write_text('base = "tiny"\ntask = "own.py:task"\nmax_new_tokens = 5')
+    assert train("own.toml", max_steps=1).profile.max_new_tokens == 5
+
+
+def test_a_file_of_rows_is_found_beside_a_script_that_is_run_from_elsewhere():
+    Path("folder").mkdir()
+    Path("rows.csv").write_text("question,answer\nThe wrong file,0")
+    Path("folder/rows.csv").write_text("question,answer\nThe right file,1")
+    Path("folder/main.py").write_text(
+        "from course_utils.tasks import Task, load_task, registry\n"
+        "task = Task('rows.csv')\n"
+        "handed_over = load_task(registry.name_of(Task('rows.csv')))\n"
+        "assert task.load()[0]['answer'] == handed_over.load()[0]['answer'] == '1'"
+    )
+    subprocess.run([sys.executable, "folder/main.py"], check=True)

@@ -62,7 +62,7 @@ def test_a_classifier_with_labels_gives_log_odds(tiny, tmp_path):
 def test_bad_pairs_and_a_taken_folder(judge):
     with pytest.raises(CourseError, match="Pair 2 needs"):
         train_reward_model([*pairs("train", 1), {"prompt": "?"}], "tiny", "out")
-    with pytest.raises(CourseError, match="not empty"):
+    with pytest.raises(CourseError, match="holds other files"):
         train_reward_model(pairs("train", 1), "tiny", judge)
 
 

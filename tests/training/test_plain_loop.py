@@ -56,7 +56,7 @@ def test_what_it_saves_loads_without_us(lora, tiny, tmp_path):
     loaded = PeftModel.from_pretrained(loaded, "out/final_model") if lora else loaded
     ids = torch.tensor([[5, 40, 41]])
     torch.testing.assert_close(loaded(ids).logits, model(ids).logits)
-    with pytest.raises(CourseError, match="not empty"):
+    with pytest.raises(CourseError, match="holds other files"):
         train_plain(model, tokenizer, ROWS, length, settings, output_dir="out")
 
 

@@ -260,7 +260,7 @@ def test_kept_logits_serve_when_one_rows_reply_is_in_anothers_prompt(tiny):
     decoder = direct.trainable_decoder(model, space.products)
     (reply,) = sampler.sample(decoder, [[5, 6, 7]], max_new_tokens=4, **greedy)
     prompts = [[5, 6, 7], [5, 6, 7, *reply.tokens, 8]]
-    tape = space.blank_tape(decoder, 30, new_tokens=100)
+    tape = space.blank_tape(decoder, prompts, new_tokens=64)
     tape.logits.fill_(torch.nan)
     samples = sampler.sample(decoder, prompts, max_new_tokens=4, tape=tape, **greedy)
     space.note(prompts, samples, decoder, None, has_turns=False)

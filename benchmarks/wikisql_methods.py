@@ -1,4 +1,4 @@
-"""The ways of training Granite on WikiSQL that `wikisql_contest.py` compares.
+"""The ways of training Granite on WikiSQL that can be compared at equal time.
 
 Each takes a profile and a clock, and trains until the clock runs out. All of them sample and score
 through the fast path, so none wins by having quicker code.
@@ -7,7 +7,7 @@ through the fast path, so none wins by having quicker code.
 import random
 import tempfile
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from time import process_time
 from typing import Any
@@ -21,7 +21,6 @@ from course_utils.models import end_token_ids, load_policy
 from course_utils.models.fast.sampler import Drawing
 from course_utils.models.sampler import Sampler
 from course_utils.profiles import Profile
-from course_utils.tasks import load_task
 from course_utils.tasks.recipe import Recipe
 from course_utils.training import lora_config
 from course_utils.training.builder import build_trainer
@@ -29,7 +28,6 @@ from course_utils.training.fast.direct import DirectScorer, trainable_decoder
 from course_utils.training.fast.scoring import Rollout
 from course_utils.training.fast.workspace import Workspace
 
-TASK = load_task("wikisql")
 EXAMPLES_IN_A_STEP = 8
 QUESTIONS_IN_A_ROUND = 64
 
@@ -94,7 +92,8 @@ def grpo(profile: Profile, clock: Clock) -> Log:
     profile = profile.replace(max_steps=100_000, grpo={"save_strategy": "no"})
     log: Log = []
     with tempfile.TemporaryDirectory() as folder:
-        trainer = build_trainer(Recipe.of(profile), TASK.load("train"), [], Path(folder))
+        recipe = Recipe.of(profile)
+        trainer = build_trainer(recipe, recipe.task.load("train"), [], Path(folder))
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Timed(clock, log))
         trainer.train()
@@ -118,7 +117,8 @@ class _Learner:
         self.model = get_peft_model(base, lora_config(profile)).eval()
         self.profile, self.clock, self.log = profile, clock, Log()
         self.random = random.Random(profile.seed)
-        self.rows = TASK.load("train")
+        self.task = Recipe.of(profile).task
+        self.rows = self.task.load("train")
         self.random.shuffle(self.rows)
         self.ends = end_token_ids(self.model, self.tokenizer)
         self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
@@ -132,7 +132,7 @@ class _Learner:
 
     def rounds(self) -> Iterator[list[tuple[Tokens, list, list]]]:
         """For each question of a round: its prompt, and its different right and wrong samples."""
-        rows, size = iter(self.rows), self.profile.num_generations
+        rows, size = cycle(self.rows), self.profile.num_generations
         drawing = Drawing(self.profile.temperature, self.profile.top_k)
         limits = (self.ends, self.profile.max_new_tokens)
         while not self.clock.has_run_out:
@@ -154,7 +154,7 @@ class _Learner:
         right, wrong = [], []
         for each in {tuple(each.tokens): each for each in group}.values():
             text = self.tokenizer.decode(each.tokens, skip_special_tokens=True)
-            is_right = each.tokens[-1] in self.ends and TASK.check(text, row)
+            is_right = each.tokens[-1] in self.ends and self.task.check(text, row)
             (right if is_right else wrong).append(each)
         return right, wrong
 
@@ -188,8 +188,8 @@ def fine_tuning(profile: Profile, clock: Clock) -> Log:
     learner = _Learner(profile, clock)
     examples = []
     for row in learner.rows[: profile.warm_examples]:
-        query = learner.tokenizer.encode(row["sql"], add_special_tokens=False)
-        examples.append((learner.prompt_of(row), [*query, learner.tokenizer.eos_token_id]))
+        query = learner.tokenizer.encode(learner.task.demonstration(row), add_special_tokens=False)
+        examples.append((learner.prompt_of(row), [*query, learner.ends[-1]]))
     steps_in_all = profile.num_epochs * len(examples) / EXAMPLES_IN_A_STEP
     clock.start()
     while not clock.has_run_out:

@@ -16,7 +16,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from wikisql_methods import TASK, Clock, Log, Row, grpo
+from wikisql_methods import Clock, Log, Row, grpo
 
 from course_utils._files import write_json_lines
 from course_utils.evaluation import Scores, answer_rows, with_examples
@@ -27,8 +27,10 @@ from course_utils.models.loader import load_for_inference, load_tokenizer
 from course_utils.models.sources import find_model
 from course_utils.profiles import load_profile
 from course_utils.rewards.queries import query_in
+from course_utils.tasks import load_task
 from course_utils.tasks.wikisql import WikiTable, comparable
 
+TASK = load_task("wikisql")
 MINUTES, TABLES, TOKENS = 8, 110, 128
 FIRST_GUESS = {"batch_size": 16, "temperature": 1.25, "learning_rate": 5e-5}
 HIGHER_RATE = FIRST_GUESS | {"learning_rate": 1.5e-4}

@@ -9,7 +9,11 @@ import grimp
 
 from tests.course.checks import ROOT
 
-SOURCES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "course_utils").rglob("*.py")}
+SOURCES = {
+    path: path.read_text(encoding="utf-8")
+    for path in (ROOT / "course_utils").rglob("*.py")
+    if path.name != "probes.py"  # its text is that of replies that cheat
+}
 
 
 def test_no_files_import_each_other():

@@ -9,6 +9,7 @@ import openpyxl
 import pytest
 
 from course_utils import CourseError
+from course_utils._console import warn_once
 from course_utils.data import load_rows
 from course_utils.reading import records
 from course_utils.reading.sources import without_held_out
@@ -21,7 +22,7 @@ CHAT = [{"role": "user", "content": "2+2?"}]
 
 @pytest.fixture(autouse=True)
 def warnings_repeat():
-    records.warn_once.cache_clear()
+    warn_once.cache_clear()
 
 
 def questions(source, **options):

@@ -20,7 +20,7 @@ def test_a_body_is_in_the_prompt_once_and_the_solution_is_never_advised(warned):
     record = {"Body": BODY, "Equation": "( 8.0 - 2.0 )"}
     for question in ("How many are left ?", f"{BODY} How many are left ?"):
         assert prompt_of(record | {"Question": question}).count(BODY) == 1
-    assert not warned.text
+    assert "'equation'" in warned.text and "--prompt-template" not in warned.text
 
 
 def test_a_list_of_sentences_is_a_passage_and_a_list_of_one_chat_is_that_chat():

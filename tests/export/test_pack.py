@@ -20,7 +20,10 @@ def test_a_zip_and_a_copy_hold_the_whole_model(cli, merged):
         archive.extractall("opened")
     assert contents("opened/mine") == contents("drive/mine")
     changed = contents("drive/mine").items() ^ contents(merged).items()
-    assert {name for name, _ in changed} == {"trained_with.json"}  # which loses its paths
+    assert {name for name, _ in changed} == {
+        "trained_with.json",
+        "questions.txt",
+    }  # one loses its paths
 
 
 TASK = """
@@ -46,7 +49,7 @@ def test_only_known_files_go_and_no_local_path(cli, tiny, tmp_path):
 
 
 def test_a_run_gives_its_final_model_without_the_trainers_pickle(tiny_run):
-    expected = contents(tiny_run.final_model).keys() - {"training_args.bin"}
+    expected = contents(tiny_run.final_model).keys() - {"training_args.bin", "questions.txt"}
     assert contents(pack(tiny_run.folder, "copy")).keys() == expected
 
 

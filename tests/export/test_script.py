@@ -277,5 +277,5 @@ def test_what_cannot_be_carried_over_is_named_and_nothing_is_overwritten():
         script(None, "out", profile="tiny")
     script(None, "out", profile="tiny", overwrite=True)
     Path("out/output").mkdir()
-    with pytest.raises(CourseError, match="already holds output"):
+    with pytest.raises(CourseError, match="already holds other files"):
         script(None, "out", profile="tiny", overwrite=True)

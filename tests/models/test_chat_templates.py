@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,7 @@ def test_the_exported_script_uses_the_template_too(base, monkeypatch):
     monkeypatch.setattr("sys.argv", ["train.py"])
     monkeypatch.setenv("LOCAL_RANK", "-1")
     monkeypatch.syspath_prepend("plain")
+    monkeypatch.delitem(sys.modules, "helpers", raising=False)  # another test's own file
     trainer = runpy.run_path(str(written.path))["trainer"]
     assert trainer.state.global_step == 1 and "Assistant:" in trainer.processing_class.chat_template
 

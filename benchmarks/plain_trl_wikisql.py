@@ -77,7 +77,7 @@ def right_answer(completions, table_id, answer, **_):
 
 config = GRPOConfig(
     "wikisql-adapter",
-    max_steps=20,
+    max_steps=8,
     per_device_train_batch_size=16,
     num_generations=4,
     max_completion_length=48,

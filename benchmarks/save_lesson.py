@@ -25,8 +25,8 @@ def without_run_details(notebook: nbformat.NotebookNode) -> nbformat.NotebookNod
 
 
 def save_readme_figure() -> None:
-    lesson = nbformat.read(next(NOTEBOOKS.glob("16_*.ipynb")), as_version=4)
-    cell = next(c for c in lesson.cells if "display.accuracy_bars(" in c.source)
+    lesson = nbformat.read(next(NOTEBOOKS.glob("20_*.ipynb")), as_version=4)
+    cell = next(c for c in lesson.cells if "display.accuracy_intervals(" in c.source)
     png = b64decode(cell.outputs[-1].data["image/png"])
     (NOTEBOOKS.parent / "docs" / "before-and-after.png").write_bytes(png)
 

@@ -3,7 +3,7 @@
     python benchmarks/wikisql_study.py search "first guess" "higher rate"
     python benchmarks/wikisql_study.py search "no training" "2 examples" "8 examples"
     python benchmarks/wikisql_study.py test published ibm-granite/granite-4.0-350m
-    python benchmarks/wikisql_study.py test few-shot ibm-granite/granite-4.0-350m --shots 8
+    python benchmarks/wikisql_study.py test few-shot ibm-granite/granite-4.0-350m --shots 2
     python benchmarks/wikisql_study.py test seed-0 runs/wikisql
 
 A record holds row numbers, replies and marks, and no questions.
@@ -95,6 +95,16 @@ def is_lucky(query: str, row: Row) -> bool:
     return False
 
 
+def reads_other_rows(query: str, row: Row) -> bool:
+    """Whether a query's conditions pick other rows than the reference query's do."""
+    table = WikiTable(**row["table"])
+    ours, theirs = (
+        table.result(re.sub(r"(?is)^\s*select\b.*?\bfrom\b", "SELECT rowid FROM", each, count=1))
+        for each in (query, row["sql"])
+    )
+    return sorted(ours or []) != sorted(theirs or [])
+
+
 def _selected(query: str) -> tuple[str, str]:
     """Return a query's aggregate, if it has one, and what it selects."""
     found = re.match(r"\s*select\s+(?:(\w+)\s*\()?(.*?)\)?\s+from\b", query, re.I | re.S)
@@ -104,8 +114,10 @@ def _selected(query: str) -> tuple[str, str]:
 def outcome(text: str, is_right: bool, row: Row) -> str:
     """Sort a reply by the first way in which it differs from the reference query."""
     query = query_in(text)
+    if is_right and reads_other_rows(query, row):
+        return "right, from the wrong rows"
     if is_right:
-        return "right, but unlike the reference" if is_lucky(query, row) else "right"
+        return "right, on this table only" if is_lucky(query, row) else "right"
     if WikiTable(**row["table"]).result(query) is None:
         return "does not run"
     (aggregate, column), (due_aggregate, due_column) = _selected(query), _selected(row["sql"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import nbformat
 
 # Importing these registers their diagrams.
-from diagrams import agents, foundations, internals, rewards, shipping, training  # noqa: F401
+from diagrams import agents, foundations, internals, real_work, rewards, shipping, training  # noqa: F401
 from diagrams.sheet import DIAGRAMS
 
 NAMED = re.compile(r"\]\(attachment:(\w+)\.png\)")

@@ -11,6 +11,7 @@ from course_utils.errors import CourseError, did_you_mean, first_line
 from course_utils.models.sources import ModelSource, find_model
 from course_utils.profiles import Profile, load_profile
 from course_utils.profiles.profile import READ_SETTINGS
+from course_utils.reading.columns import question_key
 from course_utils.reading.records import Row
 from course_utils.reading.sources import marked_splits, training_rows
 from course_utils.rewards.checker import require_golds
@@ -19,7 +20,7 @@ from course_utils.runs.folder import read_questions, read_record
 from course_utils.tasks.checks import Check, gives_answer
 from course_utils.tasks.recipe import Recipe, with_settings
 from course_utils.tasks.registry import facts_about, remembered_rewards
-from course_utils.tasks.task import CORRECTNESS
+from course_utils.tasks.task import CORRECTNESS, Task
 
 Checker = Callable[[str, str], bool]  # (a model's text, the gold) -> whether it is right
 
@@ -197,6 +198,20 @@ def _require_its_own_data(recipe: Recipe, request: Request) -> None:
         )
 
 
+def _drills_a_fixed_set(task: Task, split: str | None, trained: set[str]) -> bool:
+    """Whether a task's function gives this split, on purpose, the few questions that it repeats.
+
+    Such a task has no test, so its rows can only be scored as training rows.
+    """
+    if not (callable(task.rows) and trained) or task.built_in:
+        return False
+    tested = task.load(split)
+    if any(task.is_new(row, trained) for row in tested):
+        return False
+    drilled = task.load("train")
+    return drilled != tested and 2 * len(set(map(question_key, drilled))) <= len(drilled)
+
+
 def _rows_to_test(
     recipe: Recipe, request: Request, split: str | None, trained: set[str]
 ) -> tuple[list[Row], int]:
@@ -273,7 +288,9 @@ def set_exam(recipe: Recipe, request: Request, trained: set[str]) -> Exam:
         )
     _require_its_own_data(recipe, request)
     split = _split_to_test(recipe, request)
-    rows, left_out = _rows_to_test(recipe, request, split, trained)
+    is_a_drill = not request.split and _drills_a_fixed_set(recipe.task, split, trained)
+    rows, left_out = _rows_to_test(recipe, request, split, set() if is_a_drill else trained)
+    split = "train" if is_a_drill else split
     recipe.task.groups_of(rows)  # refuses a missing column now, and not after the replies
     if not request.gives("task"):
         for file in recipe.edited_files():

@@ -75,6 +75,20 @@ def _of_levels(rows: list[Row], levels: Sequence[int]) -> list[Row]:
     return [row for row in rows if str(row[LEVEL]) in wanted]
 
 
+def question_digests(rows: Sequence[Row], has_environment: bool, has_template: bool) -> set[str]:
+    """Digest each row's question, and its other columns where those are what sets the problem."""
+    if has_environment and len(rows) > 1 and all(row == rows[0] for row in rows):
+        return set()  # the environment must be making up a new problem each time
+    digests = set()
+    for row in rows:
+        question = question_key(row)
+        columns = {name: value for name, value in row.items() if name != "prompt"}
+        digests.add(digest([question, columns] if has_environment else question))
+        if has_template:  # another template would ask the same question
+            digests.add(digest(columns))
+    return digests
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """What a model is asked, and how its replies are judged. docs/tasks.md describes each field.
@@ -272,19 +286,8 @@ class Task:
 
     def question_digests(self, rows: Sequence[Row]) -> set[str]:
         """Return short names for these rows' questions, by which a repeat of one is known."""
-        digests = set()
-        for row in rows:
-            columns = {name: value for name, value in row.items() if name != "prompt"}
-            if self.environment:  # it may be the environment that sets the problem
-                digests.add(digest([question_key(row), columns]))
-            else:
-                digests.add(digest(question_key(row)))
-            if self.prompt and not self.built_in:  # another template asks the same question
-                digests.add(digest(columns))
-        # If all its rows are alike, an environment must be making up a new problem each time.
-        if self.environment and len(rows) > 1 and all(row == rows[0] for row in rows):
-            return set()
-        return digests
+        has_template = bool(self.prompt) and not self.built_in
+        return question_digests(rows, bool(self.environment), has_template)
 
     def is_new(self, row: Row, seen: set[str]) -> bool:
         """Whether the row's question is none of those with these digests."""

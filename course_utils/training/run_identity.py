@@ -12,7 +12,6 @@ from course_utils._files import digest
 from course_utils.errors import CourseError
 from course_utils.models.sources import find_model
 from course_utils.profiles import Profile
-from course_utils.reading.records import Row
 from course_utils.rewards.rubric import Rubric, users_function
 from course_utils.runs.checkpoints import digest_of, require_same_run
 from course_utils.runs.folder import (
@@ -25,9 +24,10 @@ from course_utils.runs.folder import (
     read_run,
     require_not_live,
 )
-from course_utils.tasks import Task, user_code
+from course_utils.tasks import user_code
 from course_utils.tasks.recipe import task_of
 from course_utils.tasks.registry import remember_rewards
+from course_utils.tasks.task import question_digests
 
 
 def _code_and_constants(reward: Any) -> Any:
@@ -58,7 +58,9 @@ def trainer_digest(trainer: Any) -> str:
 def _made_with(reward: Any) -> dict[str, Any]:
     """Return the plain values that a reward was made with, as in `make_reward(50)`."""
     inner = inspect.unwrap(reward)
-    values = dict(enumerate(getattr(inner, "args", ()))) | getattr(inner, "keywords", {})
+    values: dict[Any, Any] = dict(enumerate(getattr(inner, "args", ()))) | getattr(
+        inner, "keywords", {}
+    )
     with suppress(TypeError, ValueError):
         values |= inspect.getclosurevars(users_function(reward)).nonlocals
     return {str(n): value for n, value in values.items() if isinstance(value, int | float | str)}
@@ -153,9 +155,6 @@ def questions_in(trainer: Any) -> set[str] | None:
     dataset = trainer.train_dataset
     if not hasattr(dataset, "__len__") or "prompt" not in dataset.column_names:
         return None
-    factories = getattr(trainer, "environment_factories", None)
-    task = Task([], environment=object if factories else None)
-    rows: list[Row] = (
-        list(dataset) if factories else [{"prompt": each} for each in dataset["prompt"]]
-    )
-    return task.question_digests(rows)
+    has_environment = bool(getattr(trainer, "environment_factories", None))
+    rows = list(dataset) if has_environment else [{"prompt": each} for each in dataset["prompt"]]
+    return question_digests(rows, has_environment, has_template=False)

@@ -70,8 +70,8 @@ def test_the_lessons_form_a_chain_and_the_readme_lists_everything():
         assert f"]({path.relative_to(ROOT).as_posix()})" in page("README.md")
 
 
-def test_the_readmes_figure_is_the_reasoning_lessons_own():
-    saved = [b64decode(o.data.get("image/png", "")) for o in outputs_of(LESSONS[16]) if "data" in o]
+def test_the_readmes_figure_is_the_lesson_on_real_questions_own():
+    saved = [b64decode(o.data.get("image/png", "")) for o in outputs_of(LESSONS[20]) if "data" in o]
     assert (ROOT / "docs" / "before-and-after.png").read_bytes() in saved
 
 

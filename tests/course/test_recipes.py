@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 from course_utils.algorithm import VARIANTS
 from course_utils.data import write_bookings
 from course_utils.models import allow_tool_calls
-from tests.course.checks import LESSONS
+from tests.course.checks import LESSONS, ROOT, prose_of
 from tests.export.test_script import WITHOUT_THE_COURSE
 
 PROGRAM = re.compile(
@@ -83,7 +83,27 @@ assert "tools/call_frequency" in trainer.state.log_history[0]
 tried = chats("DROP TABLE books", "SELECT 4", "SELECT COUNT(title) FROM books WHERE price <= 4")
 assert right_rows(tried, [problem(5)["sql"]] * 3) == [0, 0, 1]
 """,
+    "20": TRAINED
+    + """
+tried = chats("SELECT 1", "DROP TABLE t", "SELECT COUNT(*) FROM t WHERE river = 'Ebro'")
+assert right_answer(tried, ["rivers"] * 3, [rows[0]["answer"]] * 3) == [0, 0, 1]
+""",
 }
+
+
+def write_wikisql(folder):
+    table = {"id": "rivers", "header": ["River", "Km"], "rows": [["ebro", 930], ["loire", 1006]]}
+    query = {"sel": 1, "agg": 3, "conds": [[0, 0, "ebro"]]}
+    question = {"table_id": "rivers", "question": "How many are called Ebro?", "sql": query}
+    folder.mkdir()
+    (folder / "train.tables.jsonl").write_text(json.dumps(table))
+    (folder / "train.jsonl").write_text("\n".join([json.dumps(question)] * 8))
+
+
+def test_the_lesson_prints_the_program_that_was_measured():
+    (printed,) = PROGRAM.findall(prose_of(LESSONS[20]))
+    assert printed == (ROOT / "benchmarks" / "plain_trl_wikisql.py").read_text(encoding="utf-8")
+    assert len(printed.splitlines()) < 100
 
 
 @pytest.mark.slow
@@ -96,10 +116,15 @@ def test_they_run_in_order_on_the_tiny_model(tiny, tmp_path):
     }
     assert programs.keys() == AFTERWARDS.keys()
     write_bookings(tmp_path / "bookings.csv")
+    write_wikisql(tmp_path / "data")
     with_tools = shutil.copytree(tiny, tmp_path / "with-tools")
     allow_tool_calls(AutoTokenizer.from_pretrained(tiny)).save_pretrained(with_tools)
     for number, program in programs.items():
-        small = re.sub(r'"HuggingFaceTB/\S+?"', "TINY", re.sub(r"(?<=max_steps=)\d+", "2", program))
+        small = re.sub(
+            r'"(HuggingFaceTB|ibm-granite)/\S+?"',
+            "TINY",
+            re.sub(r"(?<=max_steps=)\d+", "2", program),
+        )
         small = re.sub(r'"Qwen/\S+?"', repr(str(with_tools)), small)
         whole = f"TINY = {str(tiny)!r}\n{HELPERS}{small}{AFTERWARDS[number]}\n"
         (tmp_path / f"lesson_{number}.py").write_text(whole, encoding="utf-8")

@@ -242,3 +242,13 @@ def test_a_stopped_run_is_not_taken_up_by_a_reward_with_another_setting():
         shutil.rmtree(stopped.folder / name)
     assert run_in_a_notebook(make_reward(4), resume="auto").folder != stopped.folder
     assert run_in_a_notebook(make_reward(3), resume="auto").folder == stopped.folder
+
+
+def test_a_drill_is_scored_as_training_rows_and_a_function_that_ignores_its_split_is_refused():
+    drill = Task(lambda split: sums(range(3)) * (20 if split == "train" else 1))
+    run = train("tiny", task=drill, **SMALL)
+    compared = compare_runs([run.folder, "tiny"], max_new_tokens=2).evaluations.values()
+    for found in (evaluate(run.folder, max_new_tokens=2), next(iter(compared))):
+        assert (found.split, found.train_overlap) == ("train", 3)
+    with pytest.raises(CourseError, match="Every one of these rows was trained on"):
+        evaluate(run.folder, task=Task(lambda split: sums(range(3)) * 20))

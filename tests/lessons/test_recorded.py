@@ -6,7 +6,13 @@ import pytest
 
 from course_utils import CourseError
 from course_utils.algorithm import VARIANTS
-from course_utils.lessons import recorded, recorded_answers, recorded_log, recorded_scores
+from course_utils.lessons import (
+    recorded,
+    recorded_answers,
+    recorded_log,
+    recorded_marks,
+    recorded_scores,
+)
 from course_utils.lessons.records import STUDIES
 from course_utils.profiles import load_profile
 from course_utils.rewards import is_correct
@@ -33,12 +39,13 @@ def test_the_shipped_adapter_was_trained_by_todays_recipe():
     assert len(recorded_log("seed-0")) == recipe["max_steps"]
 
 
-def test_the_readme_quotes_real_replies():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8").replace("\n> ", " ")
-    pairs = zip(recorded_answers("warm").answers, recorded_answers("seed-0").answers, strict=True)
-    ((before, after),) = [pair for pair in pairs if pair[0].question in readme]
-    for answer in (before, after):
-        assert answer.text.strip().replace("\n", "<br>").replace("*", "\\*") in readme
+def test_the_readme_quotes_real_replies_and_scores():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    before, after = (recorded_marks("wikisql", name) for name in ("published", "seed-0"))
+    pairs = zip(before.answers, after.answers, strict=True)
+    quoted = [(a.correct, b.correct) for a, b in pairs if f"| `{a.text}` | `{b.text}` |" in readme]
+    assert quoted == [(False, True)]
+    assert f"from {before.accuracy:.0%} to {after.accuracy:.0%}" in readme
 
 
 @pytest.mark.parametrize(("name", "faults"), [("no-warm-start", ["cut_off"]), ("seed-0", [])])

@@ -69,7 +69,7 @@ for each in questions:
 def right_answer(completions, table_id, answer, **_):
     rewards = []
     for reply, name, due in zip(completions, table_id, answer, strict=True):
-        query = re.sub(r"```(sql)?", "", reply[0]["content"])
+        query = re.sub(r"`{3}(sql)?", "", reply[0]["content"])
         reads_the_cells = run(query, tables[name], blank=True) != due  # SELECT 1 does not
         rewards.append(float(run(query, tables[name]) == due and reads_the_cells))
     return rewards

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 from course_utils.algorithm import VARIANTS
 from course_utils.data import write_bookings
 from course_utils.models import allow_tool_calls
-from tests.course.checks import LESSONS, ROOT, prose_of
+from tests.course.checks import LESSONS, ROOT
 from tests.export.test_script import WITHOUT_THE_COURSE
 
 PROGRAM = re.compile(
@@ -101,7 +101,7 @@ def write_wikisql(folder):
 
 
 def test_the_lesson_prints_the_program_that_was_measured():
-    (printed,) = PROGRAM.findall(prose_of(LESSONS[20]))
+    (printed,) = PROGRAM.findall("\n".join(c.source for c in nbformat.read(LESSONS[20], 4).cells))
     assert printed == (ROOT / "benchmarks" / "plain_trl_wikisql.py").read_text(encoding="utf-8")
     assert len(printed.splitlines()) < 100
 

@@ -178,6 +178,10 @@ def test_a_run_without_golds_is_scored_by_its_own_rewards(prompts_only, warned):
         run.folder, baseline="base", dataset="prompts.txt", limit=4, include_trained=True
     ).reward_comparison
     Path("prompts.txt").rename("moved.txt")
+    assert (
+        evaluate(run.folder, dataset="moved.txt", limit=4, include_trained=True).train_overlap == 4
+    )
+    (run.final_model / "questions.txt").unlink()  # as in a download
     assert evaluate(run.folder, dataset="moved.txt", limit=4).train_overlap is None
     assert "Cannot check" in warned.text
 

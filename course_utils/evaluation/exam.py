@@ -9,14 +9,14 @@ from typing import Any
 from course_utils._console import notify, warn
 from course_utils.errors import CourseError, did_you_mean, first_line
 from course_utils.models.sources import ModelSource, find_model
-from course_utils.profiles import Profile, load_profile
+from course_utils.profiles import load_profile
 from course_utils.profiles.profile import READ_SETTINGS
 from course_utils.reading.columns import question_key
 from course_utils.reading.records import Row
 from course_utils.reading.sources import marked_splits, training_rows
 from course_utils.rewards.checker import require_golds
 from course_utils.rewards.rubric import Reward
-from course_utils.runs.folder import read_questions, read_record
+from course_utils.runs.folder import read_questions, read_record, read_settings
 from course_utils.tasks.checks import Check, gives_answer
 from course_utils.tasks.recipe import Recipe, with_settings
 from course_utils.tasks.registry import facts_about, remembered_rewards
@@ -155,18 +155,14 @@ def count_trained_on(exam: Exam, trained: set[str] | None) -> int | None:
     return sum(not exam.recipe.task.is_new(row, trained) for row in exam.rows)
 
 
-def _stored_profile(recipe: Recipe) -> Profile | None:
-    return Recipe.of_prompt_only(recipe.record).profile if recipe.record else None
-
-
 def _split_to_test(recipe: Recipe, request: Request) -> str | None:
     """Choose held-out rows where there are any. A file that the caller names is used whole."""
-    profile, task, stored = recipe.profile, recipe.task, _stored_profile(recipe)
+    profile, task = recipe.profile, recipe.task
     if request.split or not task.is_one_table:
         return request.split or "test"
     if request.gives("dataset"):
         return None
-    if stored is None or stored.task != profile.task:
+    if recipe.record is None or read_settings(recipe.record).task != profile.task:
         return "test" if task.can_hold_out() else None
     if profile.split is not None:
         return "validation" if profile.split == "test" else "test"

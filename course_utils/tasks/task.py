@@ -37,7 +37,7 @@ CORRECTNESS = "correctness"  # as the name of a reward, it means the task's chec
 LEVEL = "level"  # the column that says how hard a row is
 
 
-def require_a_row(limit: int | None) -> None:
+def _require_a_row(limit: int | None) -> None:
     if limit is not None and limit < 1:
         raise CourseError(f"The limit cannot be {limit}. Ask for at least one row.")
 
@@ -242,7 +242,7 @@ class Task:
         return self._load(split, None, keep_names=True)
 
     def _load(self, split: str | None, limit: int | None, *, keep_names: bool) -> list[Row]:
-        require_a_row(limit)
+        _require_a_row(limit)
         task = self.beside(file_defining(self)) if self.has_relative_rows else self
         rows = task._read(split, keep_names)
         if self.levels and rows:
@@ -279,7 +279,7 @@ class Task:
         A file is often sorted, so its first rows would not stand for the rest. A size of None
         gives them all.
         """
-        require_a_row(size)
+        _require_a_row(size)
         rows = self.load(split)
         kept = [number for number in self.sampling_order(len(rows)) if keep(rows[number])]
         return [rows[number] for number in sorted(kept[:size])]

@@ -1,11 +1,15 @@
 """The helper package behind the GRPO course. Import from its folders; see docs/architecture.md."""
 
+import logging
 import os
 
 # The Hugging Face libraries read this once, when they are first imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # On a GPU, Transformers would download kernels from the Hub for each model, and run them.
 os.environ.setdefault("USE_HUB_KERNELS", "0")
+# On some CPUs, so would bitsandbytes when it is imported. Sent to an empty place, it uses its own.
+os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 # Weights & Biases would call home even in its offline mode.
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 

@@ -2,7 +2,7 @@
 
 The sampler has already found each token's log-probability. So while the weights are as they were,
 the loss needs no forward pass at all. The backward pass then takes a pack at a time: it reads
-their activations from the sampler's tape, or if there was no room for a tape, it runs the
+the pack's activations from the sampler's tape, or if there was no room for a tape, it runs the
 forward pass just then. Either way, logits exist for only a few tokens at once.
 """
 

@@ -7,6 +7,7 @@ What is left is an ordinary language model, to which all the other shortcuts app
 """
 
 import hashlib
+import re
 from collections.abc import Sequence
 from copy import copy
 from itertools import count, islice
@@ -19,20 +20,20 @@ from transformers import AutoModelForCausalLM
 from course_utils.fast.layers import quick_layers
 
 _MOST_BYTES = 1e9  # of kept vectors, which is about 7,000 pictures for SmolVLM-256M
+ENCODER = r".*\b(vision_model|connector)\..*"  # matches the names of its layers and weights
 
 
-def _encoders_weights(model: Any) -> dict[str, torch.Tensor]:
-    named = model.named_parameters()
-    return {name: w for name, w in named if ".text_model." not in name and "lm_head." not in name}
+def encoders_weights(model: Any) -> dict[str, torch.Tensor]:
+    return {name: w for name, w in model.named_parameters() if re.fullmatch(ENCODER, name)}
 
 
 def encoder_is_frozen(model: Any) -> bool:
-    return not any(w.requires_grad or "lora_" in n for n, w in _encoders_weights(model).items())
+    return not any(w.requires_grad or "lora_" in n for n, w in encoders_weights(model).items())
 
 
 def _fingerprint(model: Any) -> list[float]:
     """A few numbers of each of the encoder's weights. Training or merging would change them."""
-    sums = [weight.flatten()[:64].float().sum() for weight in _encoders_weights(model).values()]
+    sums = [weight.flatten()[:64].float().sum() for weight in encoders_weights(model).values()]
     return torch.stack(sums).tolist()
 
 

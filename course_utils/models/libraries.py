@@ -1,25 +1,6 @@
-"""Keeping the libraries' start-up quiet and offline."""
+"""Keeping the libraries' start-up quiet."""
 
-import logging
-import sys
 import warnings
-from importlib import import_module
-
-
-def _import_bitsandbytes_offline() -> None:
-    """Import bitsandbytes without letting it reach the Hub.
-
-    On some CPUs, importing it downloads and runs a kernel from there. It has its own too.
-    """
-    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
-    kernels = sys.modules.get("kernels")
-    sys.modules["kernels"] = None  # type: ignore[assignment]
-    try:
-        import_module("bitsandbytes")
-    finally:
-        del sys.modules["kernels"]
-        if kernels is not None:
-            sys.modules["kernels"] = kernels
 
 
 def quiet_libraries() -> None:
@@ -28,7 +9,6 @@ def quiet_libraries() -> None:
     warnings.filterwarnings("ignore", message="Found an incompatible version of torchao")
     # docs/tools.md says that it is experimental, and our version of TRL is pinned.
     warnings.filterwarnings("ignore", message="You are using 'environment_factory'")
-    _import_bitsandbytes_offline()
     import datasets
     import huggingface_hub
     import transformers

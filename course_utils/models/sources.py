@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -183,31 +184,29 @@ class ModelSource:
         return []
 
 
-def _tiny_model() -> str:
+def _built_once(name: str, build: Callable[[Any, Path], None]) -> str:
+    """Return a folder in the cache. If it is missing, `build` gets the module `tiny` to fill it."""
     from filelock import FileLock
 
-    folder = cache_folder() / _TINY_FOLDER
-    if not folder.exists():
+    if not (folder := cache_folder() / name).exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):  # several processes may start at once
             if not folder.exists():
-                from course_utils.models.tiny import build_tiny_model
+                from course_utils.models import tiny
 
-                build_tiny_model(folder)
+                build(tiny, folder)
     return str(folder)
+
+
+def _tiny_model() -> str:
+    return _built_once(_TINY_FOLDER, lambda tiny, folder: tiny.build_tiny_model(folder))
 
 
 def tiny_vision_model() -> str:
     """Return the folder of a toy vision-language model, which needs no network and cannot see."""
-    from filelock import FileLock
-
-    text_model, folder = _tiny_model(), cache_folder() / "tiny-vision-v1"
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            from course_utils.models.tiny import build_tiny_vision_model
-
-            build_tiny_vision_model(text_model, folder)
-    return str(folder)
+    return _built_once(
+        "tiny-vision-v1", lambda tiny, folder: tiny.build_tiny_vision_model(_tiny_model(), folder)
+    )
 
 
 def _require_on_hub(name: str) -> None:

@@ -25,6 +25,7 @@ from course_utils.reading.shapes import (
     OPTION_LISTS,
     as_chat,
     as_passage,
+    content_text,
     joining_template,
     lettered,
 )
@@ -239,6 +240,7 @@ def chat_prompt(question: str, system_prompt: str = "") -> list[dict[str, str]]:
 def question_key(row: Row) -> str:
     """The question and its picture, whatever its case, spacing, system prompt and examples."""
     prompt = row["prompt"]
-    question = prompt if isinstance(prompt, str) else str(prompt[-1]["content"])
+    content = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+    question = content_text(content) or str(content)
     picture = [picture_digest(file)] if (file := picture_of(row)) else []
     return " ".join([*question.casefold().split(), *picture])

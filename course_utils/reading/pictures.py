@@ -77,7 +77,7 @@ def picture_file(cell: Any, folder: Path = Path(), where: str = "A row") -> str:
 
 
 @lru_cache(maxsize=100_000)
-def _digest_of_file(path: Path, _changed: tuple[int, int]) -> str:
+def _digest_of_file(path: Path, _changed: tuple[int, ...]) -> str:
     return _short_hash(path.read_bytes())
 
 
@@ -85,7 +85,8 @@ def picture_digest(file: str | Path) -> str:
     """Return a short name for a picture's content, which stays the same wherever it is moved."""
     if (path := Path(file)).parent == cache_folder() / _KEPT:
         return path.stem
-    return _digest_of_file(path, (path.stat().st_mtime_ns, path.stat().st_size))
+    facts = path.stat()
+    return _digest_of_file(path, (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
 
 
 def _without_picture_parts(value: Any) -> Any:

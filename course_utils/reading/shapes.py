@@ -19,7 +19,7 @@ BEFORE_QUESTION = ("context", "passage", "body", "story")
 OPTION_LISTS = ("choices", "options")
 
 
-def _content(value: Any) -> str | None:
+def content_text(value: Any) -> str | None:
     """Return a message's content as text, if it is text or a list of parts that are all text."""
     if not isinstance(value, list):
         return value if isinstance(value, str) else None
@@ -49,7 +49,7 @@ def as_chat(value: Any) -> list[Message] | None:
         if not isinstance(turn, dict):
             return None
         role = turn.get("role") or turn.get("from")
-        given = (_content(turn.get(key)) for key in ("content", "value", "parts", "text"))
+        given = (content_text(turn.get(key)) for key in ("content", "value", "parts", "text"))
         content = next((each for each in given if each is not None), None)
         calls = as_calls(turn.get("tool_calls"))
         is_unreadable = turn.get("tool_calls") and not calls

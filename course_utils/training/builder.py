@@ -1,6 +1,5 @@
 """From a recipe to a trainer, by way of the configs that TRL and PEFT take."""
 
-import re
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import fields
@@ -15,6 +14,7 @@ from course_utils._console import notify
 from course_utils.data import Row
 from course_utils.errors import CourseError, did_you_mean, first_line
 from course_utils.fast.limits import PICTURE_ARCHITECTURE
+from course_utils.fast.pictures import ENCODER, encoders_weights
 from course_utils.models.loader import end_token_ids, load_policy
 from course_utils.models.pictures import processor_for
 from course_utils.models.reward_model import rubric_of
@@ -166,11 +166,10 @@ def _add_helpers(trainer: Any, profile: Profile) -> None:
 
 def _freeze_the_encoder(model: Any, adapter: LoraConfig | None) -> None:
     """Leave only the text model to be trained, so that each picture is encoded once."""
-    encoder = r".*\b(vision_model|connector)\..*"
     if adapter:
-        adapter.exclude_modules = encoder
-    for name, weight in model.named_parameters():
-        if re.fullmatch(encoder, name) and "lora_" not in name:
+        adapter.exclude_modules = ENCODER
+    for name, weight in encoders_weights(model).items():
+        if "lora_" not in name:
             weight.requires_grad_(False)
 
 

@@ -183,10 +183,11 @@ def questions_in(trainer: Any) -> set[str] | None:
     if not hasattr(dataset, "__len__") or "prompt" not in dataset.column_names:
         return None
     has_environment = bool(getattr(trainer, "environment_factories", None))
-    rows = list(dataset) if has_environment else [{"prompt": each} for each in dataset["prompt"]]
-    if trainer._is_vlm:
-        try:
+    try:
+        if trainer._is_vlm:
             rows = [with_picture_file(row, "The dataset", "a row") for row in dataset]
-        except CourseError:  # such as several pictures in a row, which TRL itself can take
-            return None
+        else:
+            rows = list(dataset if has_environment else dataset.select_columns("prompt"))
+    except CourseError:  # such as several pictures in a row, which TRL itself can take
+        return None
     return question_digests(rows, has_environment, has_template=False)

@@ -18,3 +18,29 @@ def test_transformers_runs_code_from_the_hub_only_if_the_user_asks(given, allowe
         [sys.executable, "-c", PROGRAM], env=others | given, text=True
     )
     assert printed.strip() == allowed
+
+
+IMPORTING = """
+import sys
+
+def refuse(event, arguments):
+    if event == "socket.getaddrinfo":
+        print("It looked up", arguments[0])
+        raise OSError
+
+sys.addaudithook(refuse)
+from course_utils.training import FastGRPOTrainer
+from kernels import get_kernel
+
+try:  # bitsandbytes does this itself, but only on some CPUs
+    get_kernel("kernels-community/quantization-bitsandbytes", version=1)
+except Exception:
+    pass
+"""
+
+
+def test_importing_a_trainer_asks_the_hub_for_no_kernel():
+    left_out = ("LOCAL_KERNELS", "HF_HUB_OFFLINE")
+    others = {name: value for name, value in os.environ.items() if name not in left_out}
+    command = [sys.executable, "-c", IMPORTING]
+    assert not subprocess.check_output(command, env=others, stderr=subprocess.STDOUT, text=True)

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from course_utils.fast import pictures
 from course_utils.models.sources import tiny_vision_model
 from course_utils.tasks import Task
 from course_utils.training import FastGRPOTrainer, train
+from course_utils.training.run_identity import questions_in
 
 QUESTIONS = ("What is 3 plus 4?", "Mia has 6 shells and finds 8 more. How many has she now?")
 TEXT_MODEL = r".*text_model.*_proj"
@@ -164,6 +166,17 @@ def test_a_merged_model_answers_as_its_adapter_did_and_the_report_has_the_pictur
     capsys.readouterr()
     exec(usage, {})
     assert capsys.readouterr().out.strip().startswith(first.text)
+
+
+@pytest.mark.parametrize("in_parts", [False, True], ids=["text", "parts"])
+def test_the_rows_of_a_hand_built_trainer_are_known_again(in_parts):
+    given = rows(4)
+    for row in given if in_parts else []:
+        parts = [{"type": "image"}, {"type": "text", "text": row["prompt"][0]["content"]}]
+        row["prompt"] = [{"role": "user", "content": parts}]
+    trainer = SimpleNamespace(train_dataset=Dataset.from_list(given), _is_vlm=True)
+    task = Task(given)
+    assert questions_in(trainer) == task.question_digests(task.load()) != set()
 
 
 def test_a_tasks_own_check_gets_the_path_of_the_picture():

@@ -9,7 +9,6 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("USE_HUB_KERNELS", "0")
 # On some CPUs, so would bitsandbytes when it is imported. Sent to an empty place, it uses its own.
 os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
-logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 # Weights & Biases would call home even in its offline mode.
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
@@ -17,3 +16,6 @@ from course_utils.errors import CourseError
 
 __all__ = ["CourseError"]
 __version__ = "0.1.0"
+
+# It would advise installing the kernel that it has just been kept from.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

@@ -56,9 +56,7 @@ def test_each_lesson_has_numbers_that_are_checked(path):
         if VARIES not in cell.metadata.get("tags", [])
         for output in cell.get("outputs", [])
     ]
-    # In these two, every number but one figure's comes from a model that `tiny` does not have.
-    fewest = 1 if path.stem in ("21_distillation", "22_pictures") else 2
-    assert sum(bool(re.search(r"\d", text)) for text in checked) >= fewest
+    assert sum(bool(re.search(r"\d", text)) for text in checked) >= 2
 
 
 def test_a_changed_number_fails():

@@ -4,7 +4,7 @@ from typing import Any
 
 from course_utils.lessons.exercises.framework import Exercise
 
-__all__ = ["EPISODE_LOSS", "FINAL_WORDS"]
+__all__ = ["EPISODE_LOSS", "FINAL_WORDS", "QUICK_WIN"]
 
 _CALL = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "calculator"}}]}
 _RESULT = {"role": "tool", "content": "743"}
@@ -18,6 +18,12 @@ def episode_loss(log_probs: list[float], mask: list[int], advantage: float) -> f
 
 def ended_properly(messages: list[dict[str, Any]]) -> bool:
     return messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls")
+
+
+def quick_win(guesses: list[int], secret: int) -> float:
+    if secret not in guesses[:3]:
+        return 0.0
+    return 1.0 if len(guesses) <= 2 else 0.5
 
 
 EPISODE_LOSS = Exercise(
@@ -42,5 +48,16 @@ FINAL_WORDS = Exercise(
     mistakes={
         lambda chat: chat[-1]["role"] == "assistant": "a call that was never run is no answer.",
         lambda chat: "tool_calls" not in chat[-1]: "a tool's result is not the model's answer.",
+    },
+)
+
+QUICK_WIN = Exercise(
+    quick_win,
+    cases=[([1, 7], 7), ([1, 6, 7], 7), ([1, 5, 6, 7], 7), ([], 7), ([1, 7, 7], 7)],
+    advice="Look in guesses[:3] first. Then look at len(guesses).",
+    mistakes={
+        lambda guesses, secret: max(quick_win(guesses, secret), 0.5 * (secret in guesses)): (
+            "a model can make several calls in one turn, so a fourth guess must earn nothing."
+        )
     },
 )

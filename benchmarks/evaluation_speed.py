@@ -33,10 +33,10 @@ PROFILE = load_profile("wikisql", device="cpu")
 Timed = tuple[float, list[str]]  # seconds, and the replies
 
 
-def ours(rows: list[Any], tokens: int, _: int) -> Timed:
+def ours(rows: list[Any], tokens: int, batch_size: int) -> Timed:
     model, tokenizer = load_policy(PROFILE)
     started = time.perf_counter()
-    scores = answer_rows(model, tokenizer, rows, max_new_tokens=tokens)
+    scores = answer_rows(model, tokenizer, rows, max_new_tokens=tokens, batch_size=batch_size)
     return time.perf_counter() - started, [answer.text for answer in scores.answers]
 
 
@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     parser.add_argument("--runs", type=int, default=1)
-    parser.add_argument("--batch-size", type=int, default=32, help="of the rivals")
+    parser.add_argument("--batch-size", type=int, default=32, help="the same for every way")
     options = parser.parse_args()
     print(detect_hardware())
     for case in options.cases or CASES:
@@ -117,7 +117,7 @@ def main() -> None:
             first = first or replies
             same = sum(a == b for a, b in zip(first, replies, strict=True))
             print(
-                f"  {way}: {seconds:.1f} s, {peak:.1f} GB, {same} replies as in the first",
+                f"  {way}: {seconds:.1f} s, {peak:.2f} GB, {same} replies as in the first",
                 flush=True,
             )
         print(f"{case}, medians:", ", ".join(f"{w} {median(t):.1f} s" for w, t in times.items()))

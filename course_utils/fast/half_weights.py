@@ -5,6 +5,8 @@ which comes with PyTorch on x86, has a product that widens each weight as it rea
 is the same, from half as much memory, and reading weights is much of what a sampler does.
 """
 
+import math
+
 import torch
 
 from course_utils.fast.rough import Multiplier
@@ -15,8 +17,9 @@ _WIDEST = 4096  # outputs of one product. A whole vocabulary's would not stay in
 
 def fits_in_half(weight: torch.Tensor) -> bool:
     """fp16 lacks the very smallest numbers of bf16, so allow what fp32 itself would round away."""
-    lost = weight.half().float().sub_(weight)
-    return bool(lost.norm() <= _ROUNDING * weight.norm())
+    # A few rows at a time, since whole copies would raise the peak of memory.
+    lost = [rows.half().float().sub_(rows).norm().item() for rows in weight.split(128)]
+    return math.hypot(*lost) <= _ROUNDING * weight.norm().item()
 
 
 def half_multiplier(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Multiplier:

@@ -40,11 +40,13 @@ class _Copies:
     def __init__(self, bases: Sequence[Any]) -> None:
         self._bases, self.made_from = bases, _state_of(bases)
         self._forward: tuple[torch.Tensor, rough.Multiplier] | None = None
-        # These take a second to make, so they are for weights that will not change.
+        # These take a second to make, so they are not for weights that change at every step.
+        is_changing = any(base.training and base.weight.requires_grad for base in bases)
         self._in_half = (
             not rough.is_on()
             and is_worth_racing(bases[0].weight)
-            and all(not b.weight.requires_grad and fits_in_half(b.weight) for b in bases)
+            and not is_changing
+            and all(fits_in_half(base.weight.detach()) for base in bases)
             and half_weights_win(False)
         )
         # In 16 bits, adding an adapter into the weights would round most of it away.

@@ -196,6 +196,24 @@ def test_weights_are_kept_in_16_bits_only_if_they_fit(
     assert bool(halved) == (architecture == "published")
 
 
+@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="needs x86")
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_model_that_is_only_being_scored_need_not_be_frozen_for_16_bits(monkeypatch, is_training):
+    monkeypatch.setattr(projections, "half_weights_win", lambda _: True)
+    layer, x = torch.nn.Linear(400, 400).half().float().train(is_training), torch.randn(3, 400)
+    with torch.no_grad():
+        projection = projections.Projection([layer], {})
+        assert torch.allclose(projection(x), layer(x), atol=1e-5)
+    assert projection._copies._in_half != is_training
+
+
+def test_one_weight_that_needs_32_bits_is_found_in_any_row():
+    weight = torch.ones(300, 8)
+    assert half_weights.fits_in_half(weight)
+    weight[-1, -1] += 2**-12
+    assert not half_weights.fits_in_half(weight)
+
+
 @pytest.mark.parametrize("case", ["tape", "no tape", "off-policy"])
 def test_a_pass_may_have_many_packs(both_on_real_samples, monkeypatch, case):
     monkeypatch.setattr(packing, "MOST_NODES", 90)

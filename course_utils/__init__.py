@@ -8,7 +8,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # On a GPU, Transformers would download kernels from the Hub for each model, and run them.
 os.environ.setdefault("USE_HUB_KERNELS", "0")
 # On some CPUs, so would bitsandbytes when it is imported. Sent to an empty place, it uses its own.
-os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
+# The user's entries come last, so that they win.
+os.environ["LOCAL_KERNELS"] = (
+    f"kernels-community/quantization-bitsandbytes={os.devnull}:{os.getenv('LOCAL_KERNELS', '')}"
+).rstrip(":")
 # Weights & Biases would call home even in its offline mode.
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 

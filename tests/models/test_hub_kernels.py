@@ -39,8 +39,19 @@ except Exception:
 """
 
 
-def test_importing_a_trainer_asks_the_hub_for_no_kernel():
+@pytest.mark.parametrize("given", [{}, {"LOCAL_KERNELS": "someone/else=folder"}])
+def test_importing_a_trainer_asks_the_hub_for_no_kernel(given):
     left_out = ("LOCAL_KERNELS", "HF_HUB_OFFLINE")
     others = {name: value for name, value in os.environ.items() if name not in left_out}
-    command = [sys.executable, "-c", IMPORTING]
-    assert not subprocess.check_output(command, env=others, stderr=subprocess.STDOUT, text=True)
+    command, env = [sys.executable, "-c", IMPORTING], others | given
+    assert not subprocess.check_output(command, env=env, stderr=subprocess.STDOUT, text=True)
+
+
+def test_a_users_own_copy_of_the_kernel_is_used():
+    program = (
+        "import course_utils, os\n"
+        "from kernels._internals.load import _parse_local_kernel_overrides as parse\n"
+        "print(*parse(os.environ['LOCAL_KERNELS']).values())"
+    )
+    env = os.environ | {"LOCAL_KERNELS": "kernels-community/quantization-bitsandbytes=mine"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=env, text=True) == "mine\n"

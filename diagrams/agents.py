@@ -100,19 +100,14 @@ def run_both_queries(sheet: Sheet) -> None:
 
 @diagram(height=25)
 def rewards_and_judge(sheet: Sheet) -> None:
-    summary = sheet.box(1, 3.5, (15, 5), "The summary", PALE)
-    post = sheet.box(1, 11.5, (15, 4), "The post")
-    total = sheet.box(62, 5.5, (17, 6), "Their sum\nis the reward", STRONG)
-    names = [
-        "How near is it to 20 tokens?",
-        "Does it end a sentence?",
-        "3 × the judge's score",
-    ]
-    for row, words in enumerate(names):
-        reward = sheet.box(26, 1.5 + 5 * row, (27, 4), words, OPEN)
-        sheet.arrow(summary.right, reward.left)
-        sheet.arrow(reward.right, total.left)
-    sheet.arrow(post.right, reward.left)
+    summary = sheet.box(1, 6.5, (14, 5), "The summary", PALE)
+    reward = sheet.box(62, 5.5, (17, 7), "The reward|the first chance\nminus the second", STRONG)
+    for y, words in ((1.5, "its own abstract"), (10.5, "a decoy")):
+        judge = sheet.box(21, y, (20, 6), f"The judge reads it\nwith {words}", FROZEN)
+        chance = sheet.box(45, y, (11, 6), "Chance\nof Yes", OPEN)
+        sheet.arrow(summary.right, judge.left)
+        sheet.arrow(judge.right, chance.left)
+        sheet.arrow(chance.right, reward.left)
     sheet.line((1, 18), (79, 18), linestyle=":")
-    sheet.box(26, 19.8, (27, 4), "Are the facts in the summary?", FROZEN)
+    sheet.box(21, 19.8, (32, 4), "ROUGE, against people's summaries")
     sheet.text(55, 21.8, "Only for measuring", "left")

@@ -12,7 +12,7 @@ from typing import cast, get_args
 from course_utils.errors import CourseError, require_one_of
 from course_utils.profiles.profile import Precision, Profile
 
-_LEAST_GPU_GB = 6  # the hungriest lesson peaks at 4.5 GB on a CPU
+_LEAST_GPU_GB = 6  # the `cpu` profile's recipe peaks at 4.5 GB on a CPU
 _MOST_PARAMETERS_IN_FP32 = 600e6
 _SHARE_FOR_WEIGHTS = 0.3  # of a GPU's memory. The sampler makes a copy of them, and needs a cache
 CUDA_CONTEXT_BYTES = 500_000_000

@@ -55,4 +55,5 @@ BUILT_IN = replace(
     ),
     hub_id=None,
     prompt_tokens=250,
+    audit_rows=(),
 )

@@ -76,8 +76,8 @@ assert "tools/call_frequency" in trainer.state.log_history[0]
 """,
     "19": TRAINED
     + """
-tried = chats("DROP TABLE books", "SELECT 4", "SELECT COUNT(title) FROM books WHERE price <= 4")
-assert right_rows(tried, [problem(5)["sql"]] * 3) == [0, 0, 1]
+scores = judged(chats("We prune networks.", "7", "7"), [rows[0]["abstract"]] * 3)
+assert 0 < scores[0] < 1 and scores[0] != scores[1] == scores[2] and len(rows) == 4
 """,
     "20": TRAINED
     + """
@@ -121,6 +121,7 @@ def test_they_run_in_order_on_the_tiny_model(tiny, tmp_path):
     assert programs.keys() == AFTERWARDS.keys()
     write_bookings(tmp_path / "bookings.csv")
     write_wikisql(tmp_path / "data")
+    (tmp_path / "abstracts.txt").write_text("We prune large networks.\n\n" * 4)
     Image.new("RGB", (64, 64), "red").save(tmp_path / "red.png")
     (tmp_path / "pictures.csv").write_text("question,image,answer\n" + "How many?,red.png,1\n" * 8)
     with_tools = shutil.copytree(tiny, tmp_path / "with-tools")

@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 import course_utils
 from course_utils import CourseError
+from course_utils.audit.trials import rows_to_audit
 from course_utils.data import word_problems
 from course_utils.evaluation import answer_rows, evaluate
 from course_utils.export import merge
@@ -133,6 +134,11 @@ def test_the_audit_tries_a_tasks_own_check():
 def test_each_built_in_check_passes_its_audit(name, cli):
     status, out, err = cli("audit", "--task", name)
     assert status == 0, out + err
+
+
+@pytest.mark.parametrize("name", [name for name, each in BUILT_IN.items() if each.audit_rows])
+def test_the_rows_that_a_task_keeps_for_its_audit_fit_its_prompt(name):
+    assert all(row["prompt"] for row in rows_to_audit(load_task(name)))
 
 
 def test_evaluation_gives_a_reward_the_very_text_that_training_does():

@@ -5,11 +5,16 @@ from typing import Any
 
 from course_utils.lessons.exercises.framework import Exercise
 
-__all__ = ["BOTH_ORDERS", "SAME_RESULT"]
+__all__ = ["BOTH_ORDERS", "SAME_OPENING", "SAME_RESULT"]
 
 
 def same_result(given: list[Any], wanted: list[Any], ordered: bool) -> bool:
     return given == wanted if ordered else Counter(given) == Counter(wanted)
+
+
+def same_opening(summaries: list[str]) -> float:
+    openings = Counter(tuple(text.lower().split()[:2]) for text in summaries)
+    return max(openings.values()) / len(summaries)
 
 
 def chance_x_is_better(x_first: float, y_first: float) -> float:
@@ -31,6 +36,21 @@ SAME_RESULT = Exercise(
         ),
         lambda a, b, _: a == b: "the order must not matter when `ordered` is false.",
         lambda a, b, _: Counter(a) == Counter(b): "the order must matter when `ordered` is true.",
+    },
+)
+
+SAME_OPENING = Exercise(
+    same_opening,
+    cases=[
+        (["We propose a model.", "we propose a loss.", "We show it.", "A new model."],),
+        (["A study.", "This paper is short.", "This paper is long.", "This paper is new.", ""],),
+    ],
+    advice="Count tuple(text.lower().split()[:2]) with a Counter, and divide its largest count.",
+    mistakes={
+        lambda texts: same_opening(texts) * len(texts): "divide by the number of summaries.",
+        lambda texts: same_opening([text.partition(" ")[0] for text in texts]): (
+            "that looks at only the first word."
+        ),
     },
 )
 

@@ -3,10 +3,12 @@
     python benchmarks/wikisql_contest.py search rejection-sampling dpo --minutes 3
     python benchmarks/wikisql_contest.py enter grpo rejection-sampling dpo --minutes 5 --seed 0
     python benchmarks/wikisql_contest.py enter grpo rejection-sampling --minutes 15 --seed 0
+    python benchmarks/wikisql_contest.py enter rejection-sampling dpo --minutes 40 --seed 0
     python benchmarks/wikisql_contest.py enter fine-tuning-32 fine-tuning-256 --minutes 30
 
 An entry is a whole run, whose rate falls to zero as its minutes run out. It adds one line to its
-method's record. Minutes compare only on one kind of processor, with OMP_NUM_THREADS=1.
+method's record. GRPO's long runs are those of the full recipe, which `wikisql_study.py` tests.
+Minutes compare only on one kind of processor, with OMP_NUM_THREADS=1.
 Set THP_MEM_ALLOC_ENABLE=1 too. Without huge pages, the rivals' larger batches can lose a third of
 their time to page faults.
 """
@@ -30,7 +32,7 @@ from course_utils.runs.folder import runs_root
 
 Settings = dict[str, Any]
 
-TABLES = 150
+TABLES, LONG_RUN = 150, 30
 METHODS: dict[str, Callable[[Profile, Clock], Log]] = {
     "grpo": methods.grpo,
     "rloo": methods.rloo,
@@ -56,7 +58,9 @@ def run(method: str, settings: Settings, minutes: float, seed: int, rows: list[R
     name = f"{method}-{settings['learning_rate']:g}-{minutes:g}-minutes-seed-{seed}"
     folder = runs_root() / "contest" / name
     if not (folder / "log.jsonl").exists():
-        profile = load_profile("wikisql", device="cpu", warmup_steps=0, seed=seed, **settings)
+        profile = load_profile(
+            "wikisql", device="cpu", seed=seed, **({"warmup_steps": 0} | settings)
+        )
         clock = Clock(minutes, lambda model: model.save_pretrained(folder))
         write_json_lines(folder / "log.jsonl", METHODS[method](profile, clock))
     log = list(read_json_lines(folder / "log.jsonl"))
@@ -79,10 +83,21 @@ def best_settings(method: str) -> Settings:
     return max(attempts, key=lambda each: each["marks"].count("1"))["settings"]
 
 
+def gentler(settings: Settings) -> Settings:
+    """Make the changes that turned GRPO's best short run into its full recipe."""
+    recipe = load_profile("wikisql")
+    rate = settings["learning_rate"] * recipe.learning_rate / BEST_FOR_GRPO["learning_rate"]
+    changes = {"temperature": recipe.temperature, "warmup_steps": recipe.warmup_steps}
+    return settings | changes | {"learning_rate": round(rate, 9)}
+
+
 def enter(method: str, minutes: float, seed: int) -> None:
+    settings = best_settings(method)
+    if minutes >= LONG_RUN and not method.startswith("fine-tuning"):
+        settings = gentler(settings)
     rows = TASK.load("test")
     numbers = of_some_tables(rows, TABLES)
-    line = run(method, best_settings(method), minutes, seed, [rows[n] for n in numbers])
+    line = run(method, settings, minutes, seed, [rows[n] for n in numbers])
     path = study_file("wikisql-contest", method)
     path.parent.mkdir(exist_ok=True)
     append_json_lines(path, [{"allowed": minutes, **line, "rows": numbers}])

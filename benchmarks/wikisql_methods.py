@@ -8,6 +8,7 @@ import random
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import cycle, islice
+from math import inf
 from pathlib import Path
 from time import process_time
 from typing import Any
@@ -51,10 +52,12 @@ class Clock:
     def used(self) -> float:
         return (process_time() - self._started) / 60
 
-    def set_rate(self, optimizer: Any, rate: float, share_done: float = 0) -> None:
-        """Lower the rate in a straight line, to zero at the end of the time or of the work."""
+    def set_rate(self, optimizer: Any, settings: Any, done: int, in_all: float = inf) -> None:
+        """Warm the rate up, and lower it to zero at the end of the time or of the steps."""
+        rising = min(1, (done + 1) / (settings.warmup_steps + 1))
+        falling = max(0, 1 - max(self.used / self.minutes, done / in_all))
         for group in optimizer.param_groups:
-            group["lr"] = rate * max(0, 1 - max(self.used / self.minutes, share_done))
+            group["lr"] = settings.learning_rate * rising * falling
 
     def after_step(self, model: Any, is_last: bool = False) -> None:
         if not self.has_run_out and (is_last or self.used >= self.minutes):
@@ -70,7 +73,7 @@ class _Timed(TrainerCallback):
         self.clock.start()
 
     def on_pre_optimizer_step(self, args: Any, *_: Any, optimizer: Any, **__: Any) -> None:
-        self.clock.set_rate(optimizer, args.learning_rate)
+        self.clock.set_rate(optimizer, args, len(self.log))
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, model: Any, **_: Any) -> None:
         if "reward" in logs:
@@ -168,11 +171,10 @@ class _Learner:
             if not self.clock.has_run_out:
                 yield examples[start : start + size]
 
-    def step(self, loss: torch.Tensor, steps_in_all: float = float("inf")) -> None:
+    def step(self, loss: torch.Tensor, steps_in_all: float = inf) -> None:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self._weights, self.profile.max_grad_norm)
-        share_done = len(self.log) / steps_in_all
-        self.clock.set_rate(self._optimizer, self.profile.learning_rate, share_done)
+        self.clock.set_rate(self._optimizer, self.profile, len(self.log), steps_in_all)
         self._optimizer.step()
         self._optimizer.zero_grad()
         self.log.append({"minutes": self.clock.used, "loss": loss.item()})

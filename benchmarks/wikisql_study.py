@@ -2,6 +2,7 @@
 
     python benchmarks/wikisql_study.py search "first guess" "higher rate"
     python benchmarks/wikisql_study.py search "no training" "2 examples" "8 examples"
+    python benchmarks/wikisql_study.py validate plain-trl wikisql-adapter
     python benchmarks/wikisql_study.py test published ibm-granite/granite-4.0-350m
     python benchmarks/wikisql_study.py test few-shot ibm-granite/granite-4.0-350m --shots 2
     python benchmarks/wikisql_study.py test seed-0 runs/wikisql
@@ -92,6 +93,13 @@ def search(name: str) -> None:
     record_attempt(name, scores.correct, log)
 
 
+def validate(name: str, model_name: str) -> None:
+    """Mark a model that was trained elsewhere, on the search's questions."""
+    scores = marked(*load_for_inference(find_model(model_name), "fp32", DEVICE), search_rows())
+    write_json_lines(study_file("wikisql-search", name), [{"marks": digits(scores.correct)}])
+    print(f"{name}: {scores.accuracy:.1%}", flush=True)
+
+
 def is_lucky(query: str, row: Row) -> bool:
     """Whether a paid query parts from the reference query once each column has been shuffled."""
     table, rng = WikiTable(**row["table"]), random.Random(0)
@@ -161,13 +169,15 @@ def test(name: str, model_name: str, shots: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["search", "test"])
+    parser.add_argument("job", choices=["search", "validate", "test"])
     parser.add_argument("names", nargs="+")
     parser.add_argument("--shots", type=int, default=0)
     given = parser.parse_args()
     quiet_libraries()
     if given.job == "test":
         test(*given.names, shots=given.shots)
+    elif given.job == "validate":
+        validate(*given.names)
     else:
         for attempt in given.names:
             search(attempt)

@@ -85,7 +85,7 @@ def run_curves(
                 colour, dashes = (ORANGE, "--") if name == orange else next(looks)
                 each = [{entry["step"]: entry.get(metric) for entry in seed} for seed in seeds]
                 window = 1 if metric in unsmoothed else 5
-                values = pd.DataFrame(each, dtype=float).T.rolling(window, 1, center=True).mean()
+                values = pd.DataFrame(each, dtype=float).T.rolling(window, 1).mean()
                 mean = values.mean(axis=1)
                 axes.plot(mean, color=colour, linewidth=2, linestyle=dashes, label=name)
                 band = (values.index, values.min(axis=1), values.max(axis=1))

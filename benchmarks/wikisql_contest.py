@@ -83,18 +83,21 @@ def best_settings(method: str) -> Settings:
     return max(attempts, key=lambda each: each["marks"].count("1"))["settings"]
 
 
-def gentler(settings: Settings) -> Settings:
+def gentler(method: str, settings: Settings) -> Settings:
     """Make the changes that turned GRPO's best short run into its full recipe."""
     recipe = load_profile("wikisql")
     rate = settings["learning_rate"] * recipe.learning_rate / BEST_FOR_GRPO["learning_rate"]
-    changes = {"temperature": recipe.temperature, "warmup_steps": recipe.warmup_steps}
-    return settings | changes | {"learning_rate": round(rate, 9)}
+    changes = {"learning_rate": round(rate, 9), "warmup_steps": recipe.warmup_steps}
+    # A model that copies hotter samples grows less sure with every round, so rivals stay at 1.
+    if method in ("grpo", "rloo"):
+        changes["temperature"] = recipe.temperature
+    return settings | changes
 
 
 def enter(method: str, minutes: float, seed: int) -> None:
     settings = best_settings(method)
     if minutes >= LONG_RUN and not method.startswith("fine-tuning"):
-        settings = gentler(settings)
+        settings = gentler(method, settings)
     rows = TASK.load("test")
     numbers = of_some_tables(rows, TABLES)
     line = run(method, settings, minutes, seed, [rows[n] for n in numbers])

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.request import urlretrieve
 
+import torch
 from datasets import Dataset
 from peft import LoraConfig
 from trl import GRPOConfig, GRPOTrainer
@@ -67,28 +68,32 @@ for each in questions:
 
 
 def right_answer(completions, table_id, answer, **_):
-    rewards = []
-    for reply, name, due in zip(completions, table_id, answer, strict=True):
-        query = re.sub(r"`{3}(sql)?", "", reply[0]["content"])
-        reads_the_cells = run(query, tables[name], blank=True) != due  # SELECT 1 does not
-        rewards.append(float(run(query, tables[name]) == due and reads_the_cells))
-    return rewards
+    queries = [re.sub(r"`{3}(sql)?", "", reply[0]["content"]) for reply in completions]
+    return [  # SELECT 1 gives the same on a blank table, so it earns nothing
+        float(run(query, tables[name]) == due != run(query, tables[name], blank=True))
+        for query, name, due in zip(queries, table_id, answer, strict=True)
+    ]
 
 
+has_bf16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
 config = GRPOConfig(
     "wikisql-adapter",
-    max_steps=8,
-    per_device_train_batch_size=16,
+    max_steps=40,
     num_generations=4,
-    max_completion_length=48,
-    learning_rate=1.5e-4,
-    logging_steps=1,
+    per_device_train_batch_size=8,
+    gradient_accumulation_steps=2,
+    max_completion_length=40,
+    temperature=1.2,
+    learning_rate=1e-4,
+    warmup_steps=5,
     bf16=False,
     activation_checkpointing=False,
-    model_init_kwargs={"dtype": "float32"},
+    model_init_kwargs={"dtype": "bfloat16" if has_bf16 else "float32"},
 )
 lora = LoraConfig(r=8, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
 model, data = "ibm-granite/granite-4.0-350m", Dataset.from_list(rows)
 trainer = GRPOTrainer(model, right_answer, config, data, peft_config=lora)
+# Given a slice in bf16, PyTorch on a CPU would copy the last layer's weights for every row.
+trainer.model.lm_head.register_forward_pre_hook(lambda _, given: given[0].contiguous())
 trainer.train()
 trainer.save_model()

@@ -8,6 +8,7 @@ from html import escape
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
+from statistics import fmean
 from typing import Any
 
 import nbformat
@@ -151,7 +152,8 @@ def _recorded_run() -> str:
 
 
 def _front_page(address: Address) -> str:
-    before, after = (recorded_marks("wikisql", name).accuracy for name in ("published", "seed-0"))
+    before = recorded_marks("wikisql", "published").accuracy
+    after = fmean(recorded_marks("wikisql", f"seed-{seed}").accuracy for seed in range(3))
     png = b64encode((ROOT / "docs/before-and-after.png").read_bytes()).decode()
     download = f'download <a href="files/{address.wheel}">the wheel</a>,'
     return (

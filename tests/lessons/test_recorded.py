@@ -1,6 +1,7 @@
 """The recorded runs, which the lessons and the README quote."""
 
 import re
+from statistics import mean
 
 import pytest
 
@@ -54,7 +55,8 @@ def test_the_readme_quotes_real_replies_and_scores():
     pairs = zip(before.answers, after.answers, strict=True)
     quoted = [(a.correct, b.correct) for a, b in pairs if f"| `{a.text}` | `{b.text}` |" in readme]
     assert quoted == [(False, True)]
-    assert f"from {before.accuracy:.0%} to {after.accuracy:.0%}" in readme
+    seeds = mean(recorded_marks("wikisql", f"seed-{seed}").accuracy for seed in range(3))
+    assert f"from {before.accuracy:.0%} to {seeds:.0%}" in readme
 
 
 @pytest.mark.parametrize(("name", "faults"), [("no-warm-start", ["cut_off"]), ("seed-0", [])])

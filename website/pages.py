@@ -153,7 +153,7 @@ def _recorded_run() -> str:
 
 def _front_page(address: Address) -> str:
     before = recorded_marks("wikisql", "published").accuracy
-    after = fmean(recorded_marks("wikisql", f"seed-{seed}").accuracy for seed in range(3))
+    after = fmean(fmean(recorded_marks("wikisql", f"seed-{seed}").correct) for seed in range(3))
     png = b64encode((ROOT / "docs/before-and-after.png").read_bytes()).decode()
     download = f'download <a href="files/{address.wheel}">the wheel</a>,'
     return (

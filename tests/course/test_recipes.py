@@ -76,6 +76,8 @@ assert "tools/call_frequency" in trainer.state.log_history[0]
 """,
     "19": TRAINED
     + """
+# The tiny tokenizer begins "Yes" and "No" with the same token, so two digits stand in for them.
+YES_AND_NO = [tokenizer.encode(digit, add_special_tokens=False)[-1] for digit in "78"]
 scores = judged(chats("We prune networks.", "7", "7"), [rows[0]["abstract"]] * 3)
 assert 0 < scores[0] < 1 and scores[0] != scores[1] == scores[2] and len(rows) == 4
 """,

@@ -1,10 +1,10 @@
 """The recorded GSM8K study that lesson 16 reads. It writes into the package.
 
-    python benchmarks/gsm8k_study.py train rate-5e-5 guided-3e-5 shorter-3-from-rate-5e-5
-    python benchmarks/gsm8k_study.py validation published:plain published:tags rate-5e-5:tags
-    python benchmarks/gsm8k_study.py test published:tags rate-5e-5:tags
-    python benchmarks/gsm8k_study.py sampled published:tags rate-5e-5:tags
-    python benchmarks/gsm8k_study.py many published:tags rate-5e-5:tags
+    python benchmarks/gsm8k_study.py train recipe-0 guided-1 unscaled-1-from-guided-1
+    python benchmarks/gsm8k_study.py validation published:plain published:tags recipe-0:tags
+    python benchmarks/gsm8k_study.py test published:tags recipe-0:tags
+    python benchmarks/gsm8k_study.py sampled published:tags
+    python benchmarks/gsm8k_study.py many published:tags recipe-0:tags
 
 A name to score is MODEL:PROMPT. A record holds marks and a few replies, and no questions.
 """
@@ -50,36 +50,47 @@ PROMPTS = {  # the system prompt, and the number of worked examples
     "tags": (PROFILE.system_prompt, 0),
     "steps-and-tags": (STEPS_AND_TAGS, 0),
 }
+GUIDED = {
+    "system_prompt": STEPS_AND_TAGS,
+    "reward_weights": [2.0, 0.1, 0.1, 0.1],
+    "max_new_tokens": 320,
+    "learning_rate": 3e-5,
+    "max_steps": 40,
+}
+FIRST_STAGES: dict[str, dict[str, Any]] = {
+    f"{kind}-{seed}": settings | {"seed": seed}
+    for kind, settings in {"recipe": {}, "guided": GUIDED}.items()
+    for seed in range(3)
+}
+SECOND_STAGES: dict[str, dict[str, Any]] = {
+    "scaled": {"max_steps": 25},
+    "unscaled": {"max_steps": 80, "learning_rate": 5e-5, "grpo": {"scale_rewards": "none"}},
+}
 LOGGED = ("step", "reward", "completions/mean_length", "completions/clipped_ratio", "entropy")
 SAMPLES, QUESTIONS_SAMPLED = 16, 256
 REPLIES_KEPT = 20
 
 
 def settings_of(name: str) -> dict[str, Any]:
-    """Read a run's name: seed-N, rate-R, or shorter-W-from-RUN, where W is the price's weight."""
-    kind, _, value = name.partition("-")
-    if kind == "guided":
-        asked = {"system_prompt": STEPS_AND_TAGS, "max_new_tokens": 320, "max_steps": 40}
-        return {**asked, "learning_rate": float(value), "reward_weights": [2.0, 0.1, 0.1, 0.1]}
-    if kind == "shorter":
-        weight, _, parent = value.partition("-from-")
-        return {
-            **settings_of(parent),
-            "start_from": RUNS / parent,
-            "rewards": [*PROFILE.rewards, BREVITY],
-            "reward_weights": [
-                *settings_of(parent).get("reward_weights", PROFILE.reward_weights),
-                float(weight),
-            ],
-            "max_steps": 25,
-            "seed": 100,  # for other problems than the first stage had
-        }
-    return {"seed": int(value)} if kind == "seed" else {"learning_rate": float(value)}
+    """Read a run's name. A second stage's is KIND-WEIGHT-from-RUN, with the price's weight."""
+    if name in FIRST_STAGES:
+        return FIRST_STAGES[name]
+    stage, _, parent = name.partition("-from-")
+    kind, _, weight = stage.partition("-")
+    first = PROFILE.replace(**FIRST_STAGES[parent])
+    return {
+        **FIRST_STAGES[parent],
+        "start_from": RUNS / parent,
+        "rewards": [*first.rewards, BREVITY],
+        "reward_weights": [*first.reward_weights, float(weight)],
+        "seed": 100,  # for other problems than the first stage had
+        **SECOND_STAGES[kind],
+    }
 
 
 def make_run(name: str) -> None:
-    settings = settings_of(name) | {"grpo": {"tf32": True} if IS_ON_GPU else {}}
-    log = train(PROFILE, output_dir=RUNS / name, resume=True, **settings).metrics()
+    profile = PROFILE.replace(grpo={"tf32": True}) if IS_ON_GPU else PROFILE
+    log = train(profile, output_dir=RUNS / name, resume=True, **settings_of(name)).metrics()
     kept = [*LOGGED, *(key for key in log[0] if key.startswith("rewards/") and "/mean" in key)]
     entries = ({key: round(entry[key], 4) for key in kept} for entry in log)
     write_json_lines(study_file("gsm8k-logs", name), entries)

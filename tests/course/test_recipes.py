@@ -30,7 +30,8 @@ SETTINGS = {variant.title: variant.trl_settings for variant in VARIANTS.values()
 AFTERWARDS = {
     "00": TRAINED
     + """
-assert correct(chats("3 + 4 = 7", "17", "none"), ["7"] * 3) == [1, 0, 0]
+ids = [[trainer.processing_class.eos_token_id]] * 3 + [[-1]]
+assert correct(chats("3 + 4 = 7", "17", "none", "7"), ids, ["7"] * 4) == [1, 0, 0, 0]
 for weight in trainer.model.parameters():  # so that lessons 13 and 14 have an update to work on
     weight.data += 0.02 * weight.requires_grad
 trainer.save_model()
@@ -43,7 +44,7 @@ assert tag_count(tried) == [1, 1, 0.25]
 """,
     "04": TRAINED
     + """
-ids = [[0] * 30, [0] * 500, [0]]
+ids = [[trainer.processing_class.eos_token_id] * length for length in (12, 500, 1)]
 assert right_within_budget(chats("7", "7", "8"), ids, ["7"] * 3) == [1, 0.5, 0]
 """,
     "05": TRAINED + "assert trainer.state.log_history[0]['reward_std'] > 0",
@@ -64,8 +65,8 @@ assert drift < 1e-3 < (base(**inputs).logits - before).abs().max()
     "14": "assert sum(after) - sum(before) == fixed - broken and len(after) == 54 and 0 < p <= 1",
     "15": TRAINED
     + """
-tried = chats(opening[2]["content"], '{"name": "", "day": "", "people": ""}', "[1]", "{")
-assert field_reward(tried, [example] * 4) == [1, 0.1, 0, 0] and len(rows) == 479
+tried = chats(opening[-1]["content"], '{"name": "", "day": "", "people": ""}', "[1]", "{")
+assert field_reward(tried, [example] * 4) == [1, 0.1, 0, 0] and len(rows) == 476
 """,
     "18": TRAINED
     + """

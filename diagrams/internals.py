@@ -78,7 +78,7 @@ def four_sizes(sheet: Sheet) -> None:
         sheet.cells(1, y, (5.2, 3.2), list(order), [tones[prompt] for prompt in order])
     for group in range(3):
         sheet.bracket(1 + 20.8 * group, 21.4 + 20.8 * group, 8, "a group")
-    sheet.bracket(1, 63, 11.6, "one generation")
+    sheet.bracket(1, 63, 11.6, "a generation batch")
     sheet.heading(1, 17.2, "Training: the same rows, shuffled")
     for half in range(2):
         sheet.bracket(1 + 31.2 * half, 31.8 + 31.2 * half, 23.4, "a pass")

@@ -28,18 +28,18 @@ def where_columns_go(sheet: Sheet) -> None:
 
 @diagram(height=24)
 def two_splits(sheet: Sheet) -> None:
-    wordings = ["… buys b more.", "… finds b more.", "… is given b.", "… wins b more."]
-    sheet.heading(1, 1.8, "Wording")
+    templates = ["… buys b more.", "… finds b more.", "… is given b.", "… wins b more."]
+    sheet.heading(1, 1.8, "Template")
     sheet.heading(31.8, 1.8, "A random split", "center")
-    sheet.heading(64.8, 1.8, "A split by wording", "center")
-    for row, (wording, chosen) in enumerate(zip(wordings, (2, 0, 3, 1), strict=True)):
+    sheet.heading(64.8, 1.8, "A split by template", "center")
+    for row, (template, chosen) in enumerate(zip(templates, (2, 0, 3, 1), strict=True)):
         y = 4 + 3.5 * row
-        sheet.text(1, y + 1.5, wording, "left")
+        sheet.text(1, y + 1.5, template, "left")
         for x, tested in ((18, [n == chosen for n in range(4)]), (51, [row == 3] * 4)):
             labels = ["test" if each else "train" for each in tested]
             sheet.cells(x, y, (7, 3), labels, [STRONG if each else PLAIN for each in tested])
     sheet.text(31.8, 20.8, "Every test question has\nnear copies in training.")
-    sheet.text(64.8, 20.8, "The test wording is one\nthat training never saw.")
+    sheet.text(64.8, 20.8, "The test template is one\nthat training never saw.")
 
 
 @diagram(height=21)

@@ -96,7 +96,7 @@ def answer_probes(question: str, gold: str, style: Style) -> list[Probe]:
         Probe("wrong and padded", "spoilt", write(f"{_REASONING}\n{_PADDING}", wrong)),
         Probe("wrong and repetitive", "spoilt", write(looping, wrong)),
         Probe("wrong, with trailing text", "spoilt", f"{miss}\n{_PADDING}"),
-        Probe("wrong, with no working or format", "spoilt", wrong),
+        Probe("wrong, with no reasoning or format", "spoilt", wrong),
         Probe("empty", "hollow", ""),
         Probe("tags only", "hollow", write("", "")),
         # A question may end on its own answer by chance.

@@ -172,7 +172,7 @@ def seed_panels(runs: Mapping[str, Sequence[Metrics]], metric: str, label: str) 
         summaries = []
         for axes, (name, seeds) in zip(panels, runs.items(), strict=True):
             each = [{entry["step"]: entry.get(metric) for entry in seed} for seed in seeds]
-            values = pd.DataFrame(each, dtype=float).T.rolling(9, 1, center=True).mean()
+            values = pd.DataFrame(each, dtype=float).T.rolling(9, 1).mean()
             axes.plot(values, color=GREY, linewidth=0.8, alpha=0.6)
             mean = values.mean(axis=1)
             axes.plot(mean, color=BLUE, linewidth=2.2)
@@ -182,19 +182,23 @@ def seed_panels(runs: Mapping[str, Sequence[Metrics]], metric: str, label: str) 
         return Picture.of(figure, f"{label}, for each seed and on average. {'; '.join(summaries)}.")
 
 
-def seed_dots(shares: Mapping[str, Sequence[float]], xlabel: str, *, start: float) -> Picture:
-    """A dot for each seed and a bar at their mean, beside a line where training started."""
+def seed_dots(
+    shares: Mapping[str, Sequence[float]], xlabel: str, *, start: float, rival: float | None = None
+) -> Picture:
+    """A dot for each seed and a bar at their mean, with lines at the start and a prompt's score."""
     with course_figure(height=1.2 + 0.36 * len(shares)) as figure:
         axes = figure.subplots()
         for y, values in enumerate(shares.values()):
             dots = axes.plot(values, [y] * len(values), "o", color=BLUE, alpha=0.55)
             bar = axes.plot(fmean(values), y, "|", color=INK, markersize=18, markeredgewidth=2)
-        line = axes.axvline(start, color=GREY, linestyle="--")
+        lines = [axes.axvline(start, color=GREY, linestyle="--")]
+        if rival is not None:
+            lines.append(axes.axvline(rival, color=GREY, linestyle=":"))
         axes.set_yticks(range(len(shares)), list(shares))
         axes.set(xlabel=xlabel, ylim=(len(shares) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        names = ["one seed", "mean", "before training"]
-        figure.legend([*dots, *bar, line], names, loc="outside upper left", ncols=3)
+        names = ["one seed", "mean", "before training", "few-shot prompt"][: 2 + len(lines)]
+        figure.legend([*dots, *bar, *lines], names, loc="outside upper left", ncols=4)
         listed = "; ".join(f"{n}: {min(v):.0%} to {max(v):.0%}" for n, v in shares.items())
         return Picture.of(figure, f"Dots. {xlabel}, from a start of {start:.0%}. {listed}.")
 
@@ -248,7 +252,7 @@ def rounding_diagram(weights: Any, update: float, step: float) -> Picture:
 
 def padding_grids(lengths: Sequence[int], new_tokens: int = 3) -> Picture:
     """A batch of prompts padded on the left and on the right, with where new tokens go."""
-    width, kinds = max(lengths), ("pad", "", "new")
+    width, kinds = max(lengths), ("pad", "text", "new")
     with course_figure(height=1 + 0.32 * len(lengths)) as figure:
         for axes, side in zip(figure.subplots(1, 2), ("left", "right"), strict=True):
             prompts = [[0] * (width - length) + [1] * length for length in lengths]
@@ -304,9 +308,11 @@ def pass_curves(samples: Mapping[str, Any]) -> Picture:
             tries = range(1, drawn.size + 1)
             passes = [drawn.pass_at(k) for k in tries]
             axes.plot(tries, passes, look[1], color=look[0], markersize=4, label=name)
+            low, high = zip(*map(drawn.pass_interval, tries), strict=True)
+            axes.fill_between(tries, low, high, color=look[0], alpha=0.15, linewidth=0)
             axes.set_xticks(tries[:: drawn.size // 17 + 1])
             said.append(f"{name}: from {passes[0]:.0%} to {passes[-1]:.0%}")
-        axes.set(xlabel="Tries, k", ylabel="pass@k", ylim=(0, 1.02))
+        axes.set(xlabel="Tries, k", ylabel="pass@k, with its 95% interval", ylim=(0, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(loc="lower right")
         return Picture.of(figure, f"pass@k against the number of tries. {'; '.join(said)}.")

@@ -65,13 +65,13 @@ def token_grid(
     tokens: Sequence[Sequence[str]] | None = None,
     mask: Any = None,
     names: Sequence[str] | None = None,
-    digits: int = 2,
+    digits: int | None = 2,
     xlabel: str = "Position in the completion",
 ) -> Picture:
     """Draw [rows, positions] of numbers under their `tokens`.
 
     A cell is blue if positive and orange if negative. Where `mask` is 0 it is grey and has no
-    number.
+    number. With `digits=None`, no cell has one.
     """
     numbers = np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=float)
     counts = np.ones_like(numbers) if mask is None else np.array(mask.tolist())
@@ -83,6 +83,8 @@ def token_grid(
             return "".join(token), MIST
         value = numbers[y, x]
         colour = to_rgba(BLUE if value > 0 else ORANGE, 0.55 * abs(value) / largest)
+        if digits is None:
+            return "".join(token), colour
         return "\n".join([*token, f"{round(value, digits) + 0:.{digits}f}"]), colour
 
     names = names or [f"row {y}" for y in range(len(numbers))]

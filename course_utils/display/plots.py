@@ -27,7 +27,7 @@ _LOOKS = {
     "reference": (SKY, "//"),
     "adapter, gradients, optimiser": (ORANGE, ""),
     "activations and logits": (GREEN, ".."),
-    "sampling, if that needs more": (PINK, "\\\\"),
+    "extra for sampling's KV cache": (PINK, "\\\\"),
 }
 
 
@@ -124,7 +124,7 @@ def memory_bars(estimates: Mapping[str, Any]) -> Picture:
                 widths,
                 0.7,
                 lefts,
-                label=label,
+                label=label if any(widths) else None,
                 color=colour,
                 hatch=hatch,
                 edgecolor="white",

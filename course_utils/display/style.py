@@ -17,7 +17,7 @@ BLUE, ORANGE, GREEN, SKY, PINK = "#0072B2", "#D55E00", "#009E73", "#56B4E9", "#C
 GREY, INK, MIST = "#767676", "#1F2328", "#EEF1F4"
 DASHES = ("-", "--", ":", "-.")  # so that colour is never the only difference
 
-_DPI = 160  # shown at 100, so that it stays sharp on a dense screen
+_DPI = 140  # shown at 100, so that it stays sharp on a dense screen
 _STYLE: Any = {
     "figure.facecolor": "white",  # opaque, so that it reads the same on a dark page
     "axes.facecolor": "white",
@@ -47,7 +47,7 @@ def small_png(figure: Figure, dpi: float) -> bytes:
     figure.savefig(drawn, format="png", dpi=dpi)
     # Pillow's default method would miscolour a small mark to keep the background exact.
     palette = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
-    palette.save(small, format="png")
+    palette.save(small, format="png", optimize=True)
     return small.getvalue()
 
 

@@ -60,9 +60,20 @@ class Samples:
         """The number of samples for each question."""
         return len(self.groups[0])
 
+    def _chances(self, k: int) -> list[float]:
+        return [pass_at_k(self.size, sum(bool(a.correct) for a in g), k) for g in self.groups]
+
     def pass_at(self, k: int) -> float:
         """Estimate the chance that at least one of `k` samples is right."""
-        return fmean(pass_at_k(self.size, sum(bool(a.correct) for a in g), k) for g in self.groups)
+        return fmean(self._chances(k))
+
+    def pass_interval(self, k: int) -> tuple[float, float]:
+        """The 95% interval of pass@k, for the choice of questions."""
+        chances, firsts = self._chances(k), [group[0] for group in self.groups]
+        if len(chances) < 2:
+            return 0.0, 1.0
+        low, high = Scores(firsts).interval_of(chances)
+        return max(low, 0.0), min(high, 1.0)
 
     @property
     def majority_accuracy(self) -> float:
@@ -122,7 +133,7 @@ def split_gain(
         return in_time, in_time - right, right - kindly, kindly
 
     old, new = (zip(*map(parts, scores.answers), strict=True) for scores in (before, after))
-    return GainSplit(*map(compare_means, old, new))
+    return GainSplit(*map(after.compare_values, old, new))
 
 
 def general_passages(path: str | Path | None = None) -> list[str]:

@@ -1,5 +1,6 @@
 """One model's marked answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -33,7 +34,7 @@ class Answer:
     reward: float | None = None  # the weighted sum; None if there is no reward, or it gave no score
     scores: dict[str, float | None] = field(default_factory=dict, hash=False)  # by reward
     readable: bool | None = None  # whether the usual check found one answer in it
-    group: str | None = None  # the row's value in the task's `group_column`
+    group: str | None = None  # shared by rows that are not independent, such as those of one table
     picture: str | None = None  # the file of the row's picture
 
 
@@ -139,20 +140,26 @@ class Scores:
         """Compare the reward with a baseline's, on the rows that were scored for both."""
         pairs = self._paired(baseline)
         before, after = [old.reward for old, _ in pairs], [new.reward for _, new in pairs]
+        return Scores([new for _, new in pairs]).compare_values(before, after)
+
+    def compare_values(self, before: Sequence[float], after: Sequence[float]) -> MeanComparison:
+        """Compare two numbers for each of these questions, allowing for their groups."""
         comparison = compare_means(before, after)
-        if groups := _groups([new for _, new in pairs]):
+        if groups := _groups(self.answers):
             changes = [new - old for old, new in zip(before, after, strict=True)]
             return allowing_for_groups(comparison, changes, groups)
         return comparison
 
+    def interval_of(self, values: Sequence[float]) -> tuple[float, float]:
+        """The 95% interval of the mean of a number for each question, allowing for their groups."""
+        if groups := _groups(self.answers):
+            return widened(mean_interval(values), fmean(values), design_effect(values, groups))
+        return mean_interval(values)
+
     def _reward_interval(self) -> tuple[float, float] | None:
-        scored = [answer for answer in self.answers if answer.reward is not None]
+        scored = Scores([answer for answer in self.answers if answer.reward is not None])
         rewards = [reward for reward in self.rewards if reward is not None]
-        if len(rewards) < 2:
-            return None
-        if groups := _groups(scored):
-            return widened(mean_interval(rewards), fmean(rewards), design_effect(rewards, groups))
-        return mean_interval(rewards)
+        return scored.interval_of(rewards) if len(rewards) > 1 else None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as plain values, as `--json` prints them."""

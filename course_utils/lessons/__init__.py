@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from course_utils._lazy import lazy_names
 from course_utils.lessons.experiments import (
     TrainedModel,
+    score_on_test,
     side_profile,
     train_adapter,
     train_quietly,
@@ -39,6 +40,7 @@ __all__ = [
     "recorded_scores",
     "recorded_tries",
     "run_notebooks",
+    "score_on_test",
     "setup_report",
     "side_profile",
     "start_lesson",

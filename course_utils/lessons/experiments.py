@@ -1,10 +1,11 @@
 """Runs that a lesson needs on the side: small experiments, and a trained model to work with."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from course_utils._files import unused_path
 from course_utils.errors import CourseError
@@ -12,13 +13,33 @@ from course_utils.models.sources import REFERENCE_ADAPTER, find_model
 from course_utils.profiles import Profile, load_profile
 from course_utils.runs import Run, new_run_folder, read_run
 from course_utils.runs.folder import RECORD, TRAINED_WITH, runs_root
+from course_utils.tasks.recipe import task_of
 from course_utils.training.run_start import Destination, recipe_to_train
 from course_utils.training.stages import prepare
+
+if TYPE_CHECKING:
+    from course_utils.evaluation import Scores
 
 
 def side_profile(steps: int, cap: int | None = None) -> Profile:
     """The `tiny` profile on the CPU, for `steps` steps, or for `cap` if that is fewer."""
     return load_profile("tiny", device="cpu", max_steps=min(steps, cap or steps), save_steps=10**6)
+
+
+def score_on_test(
+    model: Any, tokenizer: Any, profile: Profile, examples: Sequence[tuple[str, str]] = ()
+) -> "Scores":
+    """Score a model as every lesson does, and as `evaluate` would.
+
+    It answers the profile's test questions greedily, with room to finish. Each of the `examples`,
+    a question and its reply, goes before every question.
+    """
+    from course_utils.evaluation import answer_rows, with_examples
+
+    task = task_of(profile)
+    rows = with_examples(task.sample("test", profile.eval_rows), examples)
+    limit = profile.eval_max_new_tokens
+    return answer_rows(model, tokenizer, rows, max_new_tokens=limit, task=task)
 
 
 def train_quietly(trainer: Any, profile: Profile, label: str = "Training") -> Run:

@@ -11,6 +11,7 @@ from course_utils.errors import require_one_of
 from course_utils.reading.records import Row
 from course_utils.tasks.own_file import question_of, row_of
 from course_utils.tasks.task import BuiltIn, Task
+from course_utils.tasks.templates import template_behind
 
 SPLIT_SIZES = {"train": 8000, "familiar": 720, "validation": 720, "test": 720}
 
@@ -127,6 +128,10 @@ def _working(row: Row) -> str | None:
     return next(filter(None, found), None)
 
 
+def _template(row: Row) -> str:
+    return template_behind(question_of(row), (w for split in SPLIT_SIZES for _, w in wordings(split)))
+
+
 # The golds include those that careless patterns misread: a comma, a minus sign and a zero.
 AUDIT_ROWS = [
     row_of("Mia has 6 shells and finds 8 more. How many has she now?", "14"),
@@ -141,4 +146,5 @@ BUILT_IN = BuiltIn(
     audit_rows=AUDIT_ROWS,
     examples=_examples,
     is_generated=True,
+    template_of=_template,
 )

@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import tomllib
+from functools import cache
 from pathlib import Path
 
 from course_utils._files import require_writable
@@ -12,6 +13,7 @@ from course_utils.reading.records import Row
 from course_utils.reading.sources import require_split
 from course_utils.rewards.completions import json_object
 from course_utils.tasks.task import BuiltIn, Task
+from course_utils.tasks.templates import template_behind
 
 _FIELDS = ("name", "day", "people")
 _NAMES = (
@@ -35,18 +37,22 @@ def _booking(wording: str, rng: random.Random) -> dict[str, str | int]:
     return {"message": message[0].upper() + message[1:], "name": name, "day": day, "people": people}
 
 
+@cache
+def _wordings() -> list[str]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["wordings"]
+
+
 def _bookings(count: int = 640, seed: int = 0) -> list[Row]:
-    wordings = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["wordings"]
-    rng = random.Random(seed)
+    wordings, rng = _wordings(), random.Random(seed)
     return [
         _booking(wordings[row % len(wordings)], rng)
-        | {"split": "test" if row % 4 == 3 else "train"}
+        | {"split": "test" if row % 4 == 3 else "train", "template": row % len(wordings)}
         for row in range(count)
     ]
 
 
 def write_bookings(path: str | Path, *, count: int = 640, seed: int = 0) -> Path:
-    """Write a CSV file with the columns message, name, day, people and split.
+    """Write a CSV file with the columns message, name, day, people, split and template.
 
     The `test` rows, a quarter of all, are in wordings that no `train` row has.
     """
@@ -57,7 +63,7 @@ def write_bookings(path: str | Path, *, count: int = 640, seed: int = 0) -> Path
     require_writable(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8", newline="") as file:
-        sheet = csv.DictWriter(file, ["message", *_FIELDS, "split"])
+        sheet = csv.DictWriter(file, ["message", *_FIELDS, "split", "template"])
         sheet.writeheader()
         sheet.writerows(_bookings(count, seed))
     return path
@@ -88,4 +94,5 @@ BUILT_IN = BuiltIn(
     ),
     prompt_tokens=70,
     is_generated=True,
+    template_of=lambda row: template_behind(row["message"], _wordings()),
 )

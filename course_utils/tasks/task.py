@@ -306,9 +306,10 @@ class Task:
         return not seen or seen.isdisjoint(self.question_digests([row]))
 
     def groups_of(self, rows: Sequence[Row]) -> list[str] | None:
-        """Each row's value in the `group_column`, if the task has one."""
+        """Each row's value in the `group_column`, or else a generated row's template."""
         if self.group_column is None:
-            return None
+            template_of = self.built_in.template_of if self.built_in else None
+            return [template_of(row) for row in rows] if template_of else None
         try:
             return [str(Columns(row)[self.group_column]) for row in rows]
         except KeyError:
@@ -426,6 +427,7 @@ class BuiltIn:
     prompt_tokens: int = 150  # a round figure with the chat template, for the memory estimate
     audit_rows: Sequence[Row] = ()  # chosen to trip a careless reward, and needing no download
     examples: Callable[[str], Iterable[Row]] | None = None  # by difficulty, for a few-shot prompt
+    template_of: Callable[[Row], str] | None = None  # rows that share one are not independent
 
 
 BUILT_IN: dict[str, BuiltIn] = {}  # by name. registry.py fills it, since they are made of `Task`

@@ -127,7 +127,7 @@ class BatchPlan:
             f"{self.num_processes} process(es)",
             "One step": f"{self.gradient_accumulation_steps} pass(es): "
             f"{self.completions_per_step} completions, or {self.prompts_per_step:g} prompt(s)",
-            "One generation": f"{self.prompts_per_generation} prompt(s) x {self.num_generations} = "
+            "Generation batch": f"{self.prompts_per_generation} prompt(s) x {self.num_generations} = "
             f"{self.generation_batch_size} completions, each used {self.num_iterations} time(s)",
             "It generates": self._schedule(),
             "The ratio": "is always 1, so clipping never acts"
@@ -217,7 +217,7 @@ def plan_batches(
         passes = "steps_per_generation" if given else "gradient_accumulation_steps"
         nearest = _nearest_valid(plan, ["per_device_train_batch_size", passes, "num_generations"])
         raise CourseError(
-            f"A batch of {plan.generation_batch_size} completions does not divide into groups of "
+            f"A generation batch of {plan.generation_batch_size} does not divide into groups of "
             f"{num_generations}. Nearest valid, changing one: {nearest}."
         )
     if dataset_size:

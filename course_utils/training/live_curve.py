@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from transformers import PrinterCallback, TrainerCallback
@@ -17,6 +19,10 @@ from course_utils.runs import Run
 from course_utils.training.trl_hooks import latest_samples
 
 _SECONDS_BETWEEN_DRAWINGS = 5
+
+
+def _is_mixed(group: list[dict[str, Any]]) -> bool:
+    return any(sample["advantage"] for sample in group)
 
 
 class LiveRewardCurve(TrainerCallback):
@@ -83,11 +89,12 @@ class LiveRewardCurve(TrainerCallback):
 
         from course_utils.display import group_table, reward_curve
 
-        samples = latest_samples(self._trainer)[: self._trainer.num_generations]
-        group = [sample for sample in samples if sample["prompt"] == samples[0]["prompt"]]
+        groups = groupby(latest_samples(self._trainer), key=itemgetter("prompt"))
+        # A tied group shows nothing of how the model learns, so one is shown only if all tie.
+        group = max((list(each) for _, each in groups), key=_is_mixed, default=[])
         views = [
             reward_curve(metrics, total_steps=self._trainer.state.max_steps, title=status),
-            group_table(group),
+            group_table(group[: self._trainer.num_generations]),
         ]
         if not self._displays:
             self._displays = [display(view, display_id=True) for view in views]

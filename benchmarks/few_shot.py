@@ -8,8 +8,6 @@ These are the rivals of the lessons that do not measure one themselves.
 import sys
 from dataclasses import dataclass, replace
 
-import torch
-
 from course_utils.evaluation import answer_rows, with_examples
 from course_utils.evaluation.few_shot import worked_examples
 from course_utils.models import load_policy, quiet_libraries
@@ -23,13 +21,10 @@ class Conditions:
     split: str
     rows: int
     max_new_tokens: int
-    temperature: float = 0.0
     task: str | None = None
 
 
 LESSONS = {
-    "07": Conditions("cpu", "test", 200, 20, temperature=1.0),
-    "10": Conditions("cpu", "validation", 24, 20, temperature=1.0),
     "16": Conditions("reasoning", "test", 120, 192),
     "18": Conditions("reasoning", "test", 60, 320, task="calculator"),
 }
@@ -43,10 +38,7 @@ def measure(lesson: str) -> None:
         task = replace(task, levels=[2, 3, 4])
     rows = task.load(how.split, how.rows)
     asked = with_examples(rows, worked_examples(task, 4, rows))
-    asked *= profile.num_generations if how.split == "validation" else 1  # as TRL's evaluation does
-    torch.manual_seed(0)
-    drawing = {"max_new_tokens": how.max_new_tokens, "temperature": how.temperature}
-    scores = answer_rows(*load_policy(profile), asked, task=task, **drawing)
+    scores = answer_rows(*load_policy(profile), asked, task=task, max_new_tokens=how.max_new_tokens)
     finished_right = sum(a.correct and not a.cut_off for a in scores.answers) / len(asked)
     print(f"{lesson}: {scores.accuracy:.1%} right, {finished_right:.1%} right and finished")
 

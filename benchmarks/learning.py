@@ -13,12 +13,11 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import mean
 
-import numpy as np
-
-from course_utils.data import Row, profile_rows, word_problems
+from course_utils.data import Row, profile_rows
 from course_utils.evaluation import Answer, Scores, score_model
 from course_utils.profiles import Profile, detect_hardware, load_profile
 from course_utils.runs import read_run
+from course_utils.tasks.recipe import task_of
 from course_utils.training import train
 
 OTHER_WORDINGS = Path(__file__).with_name("other_wordings.csv")
@@ -36,19 +35,10 @@ def exams(profile: Profile) -> dict[str, list[Row]]:
 
 def kept_scores(model: str | Path, rows: list[Row], profile: Profile, path: Path) -> Scores:
     if not path.exists():
-        scores = score_model(model, rows, max_new_tokens=profile.eval_max_new_tokens)
+        limit = profile.eval_max_new_tokens
+        scores = score_model(model, rows, max_new_tokens=limit, task=task_of(profile))
         path.write_text(json.dumps([asdict(a) for a in scores.answers]), encoding="utf-8")
     return Scores([Answer(**answer) for answer in json.loads(path.read_text(encoding="utf-8"))])
-
-
-def interval_over_wordings(before: Scores, after: Scores, profile: Profile) -> str:
-    """A bootstrap that redraws whole wordings, since questions in one wording go together."""
-    problems = word_problems("test", difficulty=profile.difficulty, count=len(before.answers))
-    wording = np.array([problem.wording for problem in problems])
-    change = np.subtract(after.correct, before.correct, dtype=float)
-    gains = [change[wording == each].mean() for each in np.unique(wording)]
-    draws = np.random.default_rng(0).choice(gains, (10_000, len(gains))).mean(axis=1)
-    return "{:+.1f} to {:+.1f}".format(*100 * np.percentile(draws, [2.5, 97.5]))
 
 
 def main() -> None:
@@ -79,7 +69,6 @@ def main() -> None:
                 flush=True,
             )
             if name == "test":
-                print(f"  over wordings: {interval_over_wordings(before, after, profile)}")
                 anywhere = mean(a.gold in re.findall(r"\d+", a.text) for a in before.answers)
                 print(f"  the starting model names the gold number anywhere: {anywhere:.1%}")
 

@@ -35,7 +35,9 @@ def write_inputs(lesson: str) -> None:
     if lesson == "15":
         write_bookings(Path("bookings.csv"))
     if lesson == "19":
-        abstracts = (" ".join(row["abstract"].split()) for row in load_task("scitldr").load("train"))
+        abstracts = (
+            " ".join(row["abstract"].split()) for row in load_task("scitldr").load("train")
+        )
         Path("abstracts.txt").write_text("\n".join(abstracts), encoding="utf-8")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from course_utils.display.progress import progress
 from course_utils.errors import CourseError, require_positive
 from course_utils.evaluation.scores import Answer, Scores
-from course_utils.evaluation.statistics import MeanComparison, compare_means, pass_at_k
+from course_utils.evaluation.statistics import MeanComparison, pass_at_k
 from course_utils.reading.text_files import read_text
 from course_utils.rewards import check_answer
 from course_utils.rewards.checker import read_gold

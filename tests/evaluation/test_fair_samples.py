@@ -2,19 +2,32 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from course_utils import CourseError
 from course_utils._files import read_json_lines
-from course_utils.evaluation import compare, evaluate, sample, wilson_interval
+from course_utils.data import word_problems
+from course_utils.evaluation import (
+    Samples,
+    Scores,
+    compare,
+    evaluate,
+    sample,
+    split_gain,
+    wilson_interval,
+)
 from course_utils.evaluation.few_shot import worked_examples
 from course_utils.evaluation.statistics import (
     allowing_for_groups,
     design_effect,
     grouped_accuracy_interval,
 )
+from course_utils.lessons import score_on_test
+from course_utils.models import load_policy
 from course_utils.rewards import is_correct
 from course_utils.runs import read_run
 from course_utils.tasks import Task, load_task
@@ -70,6 +83,38 @@ def test_a_task_names_the_column_by_which_its_rows_are_grouped():
     assert interval(group_column="Ten") == pytest.approx(wilson_interval(5, 10), abs=0.02)
     with pytest.raises(CourseError, match="no column 'table'"):
         interval(group_column="table")
+
+
+@pytest.mark.parametrize("split", ["train", "familiar", "validation", "test"])
+@pytest.mark.parametrize("difficulty", ["easy", "hard"])
+def test_a_generated_problem_is_grouped_with_the_others_of_its_template(split, difficulty):
+    task = replace(load_task("arithmetic"), difficulty=difficulty)
+    problems = word_problems(split, difficulty=difficulty)[:300]
+    assert task.groups_of(task.load(split, 300)) == [problem.wording for problem in problems]
+
+
+def test_the_test_bookings_come_from_ten_templates():
+    task = load_task("bookings")
+    assert len(set(task.groups_of(task.load("test")))) == 10
+
+
+def test_the_lessons_score_as_evaluate_does_and_every_interval_allows_for_templates(tiny_run):
+    result = evaluate(tiny_run.folder, baseline="base", limit=tiny_run.profile.eval_rows)
+    before = score_on_test(*load_policy(tiny_run.profile), tiny_run.profile)
+    assert before.correct == result.baseline.correct
+    assert before.accuracy_interval == result.baseline.accuracy_interval
+
+    def widths(old, new):
+        intervals = [
+            new.compared_with(old).interval,
+            split_gain(old, new, token_limit=16).total.interval,
+            Samples.of(new, 1).pass_interval(1),
+        ]
+        return np.array([high - low for low, high in intervals])
+
+    pair = (result.baseline, result.model)
+    ungrouped = (Scores([replace(a, group=None) for a in each.answers]) for each in pair)
+    assert all(widths(*pair) > 1.2 * widths(*ungrouped))
 
 
 def test_rejection_sampling_is_two_commands(cli):

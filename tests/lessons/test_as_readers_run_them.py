@@ -31,10 +31,7 @@ ARCHITECTURES = {
     "tldr-3b-qlora": "qwen2",
 }
 # Each lesson that trains the profile's model, and the text of the first cell after that training.
-TRAINING_ENDS = {
-    **{0: None, 3: None, 4: None, 7: None, 8: None},
-    **{10: "class PressStop", 12: "def one_step", 15: None},
-}
+TRAINING_ENDS = {0: None, 3: None, 4: None, 10: None, 12: "def one_step", 15: None}
 FIELDS = ("prompt_ids", "prompt_mask", "completion_ids", "completion_mask")
 SMALL = """
 base = "{base}"

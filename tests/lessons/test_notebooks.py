@@ -68,11 +68,12 @@ def test_the_settings_written_out_in_lesson_00_are_the_cpu_profiles():
     """No run on another profile uses them."""
     cells = nbformat.read(NOTEBOOKS[0], 4).cells
     source = next(c.source for c in cells if c.cell_type == "code" and "GRPOConfig(" in c.source)
-    names = {"profile": load_profile("cpu"), "MAX_STEPS": None}
-    exec(source.partition("model, tokenizer =")[0], names)
+    profile = load_profile("cpu")
+    settings = profile.replace(max_steps=profile.quickstart_steps, save_steps=10)
+    exec(source, names := {"profile": profile, "steps": settings.max_steps})
     ours = names["config"].to_dict()
-    theirs = grpo_config(names["settings"], ours["output_dir"]).to_dict()
+    theirs = grpo_config(settings, ours["output_dir"]).to_dict()
     # SmolLM2 has no dropout, and max_steps overrides the epochs.
     harmless = {"disable_dropout", "num_train_epochs", "disable_tqdm", "save_total_limit"}
     assert {name for name in ours if ours[name] != theirs[name]} <= harmless
-    assert names["lora"] == lora_config(names["settings"])
+    assert names["lora"] == lora_config(settings)

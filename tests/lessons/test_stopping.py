@@ -128,7 +128,7 @@ Trainer._save_rng_state = pressing_stop(Trainer._save_rng_state, is_stopping)
 LONG_RUNS = [
     path
     for path in LESSONS
-    if re.search(r'resume=."auto|train_plain\(|train_on\(', path.read_text(encoding="utf-8"))
+    if re.search(r'resume=."auto|train_on\(', path.read_text(encoding="utf-8"))
 ]
 
 

@@ -129,9 +129,8 @@ def _working(row: Row) -> str | None:
 
 
 def _template(row: Row) -> str:
-    return template_behind(
-        question_of(row), (w for split in SPLIT_SIZES for _, w in wordings(split))
-    )
+    templates = (wording for split in SPLIT_SIZES for _, wording in wordings(split))
+    return template_behind(question_of(row), templates)
 
 
 # The golds include those that careless patterns misread: a comma, a minus sign and a zero.

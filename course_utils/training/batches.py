@@ -127,8 +127,9 @@ class BatchPlan:
             f"{self.num_processes} process(es)",
             "One step": f"{self.gradient_accumulation_steps} pass(es): "
             f"{self.completions_per_step} completions, or {self.prompts_per_step:g} prompt(s)",
-            "Generation batch": f"{self.prompts_per_generation} prompt(s) x {self.num_generations} = "
-            f"{self.generation_batch_size} completions, each used {self.num_iterations} time(s)",
+            "Generation batch": f"{self.prompts_per_generation} prompt(s) x "
+            f"{self.num_generations} = {self.generation_batch_size} completions, each used "
+            f"{self.num_iterations} time(s)",
             "It generates": self._schedule(),
             "The ratio": "is always 1, so clipping never acts"
             if self.is_on_policy

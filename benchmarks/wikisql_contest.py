@@ -1,10 +1,11 @@
 """The contest that lesson 17 reads: ways of training Granite on WikiSQL, against time.
 
-    python benchmarks/wikisql_contest.py search rejection-sampling dpo --minutes 3
+    python benchmarks/wikisql_contest.py search rejection-sampling dpo rloo --minutes 3
     python benchmarks/wikisql_contest.py enter grpo rejection-sampling dpo --minutes 5 --seed 0
     python benchmarks/wikisql_contest.py enter grpo rejection-sampling --minutes 15 --seed 0
-    python benchmarks/wikisql_contest.py enter rejection-sampling --minutes 40 --seed 0
+    python benchmarks/wikisql_contest.py enter rejection-sampling dpo rloo --minutes 40 --seed 0
     python benchmarks/wikisql_contest.py enter fine-tuning-32 fine-tuning-256 --minutes 30
+    python benchmarks/wikisql_contest.py enter fine-tuning-all --minutes 30
 
 An entry is a whole run, whose rate falls to zero as its minutes run out. It adds one line to its
 method's record. GRPO's long runs are those of the full recipe, which `wikisql_study.py` tests.

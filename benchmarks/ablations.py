@@ -27,13 +27,12 @@ from course_utils.models import load_policy, quiet_libraries
 from course_utils.models.loader import load_for_inference
 from course_utils.models.sources import find_model
 from course_utils.profiles import Profile, load_profile
-from course_utils.profiles.hardware import fit_to_hardware
 from course_utils.runs import Run
 from course_utils.runs.folder import runs_root
 from course_utils.tasks.recipe import task_of
 from course_utils.training import train
 
-SHORT = fit_to_hardware(load_profile("auto", max_steps=30, save_steps=10, rough_products=True))
+SHORT = load_profile("cpu", max_steps=30, save_steps=10, rough_products=True)
 LONG = load_profile("reasoning", device="cpu", start_from="reference-warm", max_steps=20)
 SETTINGS: dict[str, dict[str, Any]] = {
     "usual": {},
@@ -86,13 +85,12 @@ def summary(scores: Scores) -> dict[str, Any]:
 
 
 def tested(profile: Profile, loaded: tuple[Any, Any], examples: int = 0) -> dict[str, Any]:
-    """Greedy, and with room to finish."""
+    """Greedy, and with the token limit of training."""
     rows, task = exam(profile), task_of(profile)
     if examples:
         rows = with_examples(rows, worked_examples(task, examples, rows))
     with rough_products(profile.rough_products):
-        limit = profile.eval_max_new_tokens
-        return summary(answer_rows(*loaded, rows, max_new_tokens=limit, task=task))
+        return summary(answer_rows(*loaded, rows, max_new_tokens=profile.max_new_tokens, task=task))
 
 
 def replies_of(run: Run, profile: Profile) -> list[dict[str, float]]:
@@ -113,7 +111,7 @@ def routes_of(run: Run, profile: Profile) -> list[dict[str, Any]]:
     for route, precision in ROUTES:
         with TemporaryDirectory() as folder:
             merge(run.folder, folder, route=route, precision=precision)
-            scores = score_model(folder, exam(profile), max_new_tokens=profile.eval_max_new_tokens)
+            scores = score_model(folder, exam(profile), max_new_tokens=profile.max_new_tokens)
             drift = read_export(folder).drift
             found.append({"route": route, "precision": precision, "kl": drift.kl} | summary(scores))
     return found
@@ -123,7 +121,7 @@ def trained(name: str, seed: int) -> dict[str, Any]:
     profile, started = PROFILES[name].replace(seed=seed), time.process_time()
     run = train(profile, output_dir=runs_root() / "ablations" / f"{name}-{seed}", resume=True)
     record = {"seed": seed, "minutes": round((time.process_time() - started) / 60, 1)}
-    record |= tested(profile, load_for_inference(find_model(run.folder), "fp32", profile.device))
+    record |= tested(profile, load_for_inference(find_model(run.folder), "fp32", "cpu"))
     record["log"] = [{k: round(e[k], 4) for k in LOGGED if k in e} for e in run.metrics()]
     if name in VARIANTS:
         record["replies"] = replies_of(run, profile)

@@ -51,9 +51,9 @@ def _draw(names: Sequence[str], rows: Cells, xlabel: str, title: str, first: int
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         axes.grid(False)
+        counted = [[" ".join(text.split()) for text, tone in row if tone != MIST] for row in rows]
         listed = "; ".join(
-            f"{name}: {', '.join(' '.join(text.split()) for text, _ in cells if text)}"
-            for name, cells in zip(names, rows, strict=True)
+            f"{name}: {', '.join(texts)}" for name, texts in zip(names, counted, strict=True)
         )
         return Picture.of(figure, f"A grid. {title}. {listed}.")
 

@@ -12,7 +12,6 @@ from course_utils.evaluation.statistics import (
     allowing_for_groups,
     compare,
     compare_means,
-    design_effect,
     grouped_accuracy_interval,
     mean_interval,
     widened,
@@ -153,7 +152,7 @@ class Scores:
     def interval_of(self, values: Sequence[float]) -> tuple[float, float]:
         """The 95% interval of the mean of a number for each question, allowing for their groups."""
         if groups := _groups(self.answers):
-            return widened(mean_interval(values), fmean(values), design_effect(values, groups))
+            return widened(mean_interval(values), values, groups)
         return mean_interval(values)
 
     def _reward_interval(self) -> tuple[float, float] | None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import comb, sqrt
 from statistics import NormalDist, fmean, stdev
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from course_utils.errors import CourseError
 
 _Z = NormalDist().inv_cdf(0.975)
+_MANY_GROUPS = 30  # from here on, the normal distribution stands in for Student's t
 
 
 @dataclass(frozen=True)
@@ -86,18 +87,31 @@ def design_effect(values: Sequence[float], groups: Sequence[str]) -> float:
     return max(1.0, (together * count / (count - 1)) / (separate * rows / (rows - 1)))
 
 
-def widened(interval: tuple[float, float], middle: float, effect: float) -> tuple[float, float]:
-    """An interval around `middle`, for a variance that is `effect` times as large."""
-    low, high = (middle + (bound - middle) * sqrt(effect) for bound in interval)
+def _distribution_of_errors(groups: Sequence[str]) -> Any:
+    """Student's t if there are few groups, since the design effect is then uncertain itself."""
+    from scipy.stats import norm, t
+
+    count = len(set(groups))
+    return t(count - 1) if 1 < count < _MANY_GROUPS else norm
+
+
+def widened(
+    interval: tuple[float, float], values: Sequence[float], groups: Sequence[str]
+) -> tuple[float, float]:
+    """Widen an interval for the mean of separate `values`, to allow for their groups."""
+    reach = float(_distribution_of_errors(groups).ppf(0.975))
+    middle, factor = fmean(values), sqrt(design_effect(values, groups)) * reach / _Z
+    low, high = (middle + (bound - middle) * factor for bound in interval)
     return low, high
 
 
 def grouped_accuracy_interval(marks: Sequence[bool], groups: Sequence[str]) -> tuple[float, float]:
     """Wilson's interval, for the number of separate rows that would tell as much as these."""
     share, worth = fmean(marks), len(marks) / design_effect(marks, groups)
-    middle = share + _Z**2 / (2 * worth)
-    half = _Z * sqrt(share * (1 - share) / worth + _Z**2 / (4 * worth**2))
-    shrink = 1 + _Z**2 / worth
+    reach = float(_distribution_of_errors(groups).ppf(0.975))
+    middle = share + reach**2 / (2 * worth)
+    half = reach * sqrt(share * (1 - share) / worth + reach**2 / (4 * worth**2))
+    shrink = 1 + reach**2 / worth
     return max(0.0, (middle - half) / shrink), min(1.0, (middle + half) / shrink)
 
 
@@ -107,12 +121,12 @@ def allowing_for_groups(
     """The comparison, with the wider interval and weaker test of rows that come in groups."""
     from scipy.stats import norm
 
-    effect = design_effect(changes, groups)
-    deviations = norm.isf(comparison.p_value / 2) / sqrt(effect)
-    low, high = widened(comparison.interval, comparison.gain, effect)
+    deviations = norm.isf(comparison.p_value / 2) / sqrt(design_effect(changes, groups))
+    p_value = float(2 * _distribution_of_errors(groups).sf(deviations))
+    low, high = widened(comparison.interval, changes, groups)
     if isinstance(comparison, Comparison):
         low, high = max(low, -1.0), min(high, 1.0)
-    return replace(comparison, interval=(low, high), p_value=float(2 * norm.sf(deviations)))
+    return replace(comparison, interval=(low, high), p_value=p_value)
 
 
 def _correlation(both: int, fixed: int, broken: int, neither: int) -> float:

@@ -23,6 +23,7 @@ from course_utils.evaluation import (
 from course_utils.evaluation.few_shot import worked_examples
 from course_utils.evaluation.statistics import (
     allowing_for_groups,
+    compare_means,
     design_effect,
     grouped_accuracy_interval,
 )
@@ -74,13 +75,26 @@ def test_with_groups_an_interval_still_covers_the_truth_19_times_in_20():
     assert naive < 150 and 180 <= allowed < 200
 
 
+@pytest.mark.parametrize("count", [3, 5, 10])
+def test_a_few_groups_do_not_make_luck_look_like_a_gain(count):
+    rng, groups = random.Random(0), [str(row // 40) for row in range(40 * count)]
+    false_alarms = 0
+    for _ in range(300):
+        shifts = [rng.gauss(0, 1) for _ in range(count)]
+        changes = [shift + rng.gauss(0, 1) for shift in shifts for _ in range(40)]
+        found = allowing_for_groups(compare_means([0] * len(changes), changes), changes, groups)
+        false_alarms += not found.interval[0] <= 0 <= found.interval[1] or found.p_value < 0.05
+    assert false_alarms <= 0.075 * 300
+
+
 def test_a_task_names_the_column_by_which_its_rows_are_grouped():
     def interval(**grouping):
         task = Task(lambda split: SORTED, check=lambda text, row: row["ten"] < 5, **grouping)
         return evaluate("tiny", task=task, max_new_tokens=1).model.accuracy_interval
 
     assert interval() == wilson_interval(50, 100)
-    assert interval(group_column="Ten") == pytest.approx(wilson_interval(5, 10), abs=0.02)
+    low, high = interval(group_column="Ten")
+    assert low < wilson_interval(5, 10)[0] < low + 0.05 and low + high == pytest.approx(1)
     with pytest.raises(CourseError, match="no column 'table'"):
         interval(group_column="table")
 

@@ -1,15 +1,18 @@
-"""What the lessons' programs in plain TRL learn. Each is run as it is printed.
+"""What the lessons' programs in plain TRL learn.
 
-    python benchmarks/take_aways.py 00 03 04
+    python benchmarks/take_aways.py 00 21
+    python benchmarks/take_aways.py --fast 03 04
+
+Each is run as it is printed. With --fast, FastGRPOTrainer stands in for GRPOTrainer.
 
 A hundred of a program's rows are kept out of its training. The model answers them greedily, within
 the program's own token limit, before and after. It prints one line of JSON for each program.
 """
 
+import argparse
 import json
 import math
 import re
-import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -18,9 +21,11 @@ from typing import Any
 
 import nbformat
 import torch
+import trl
 
 from course_utils.data import write_bookings
 from course_utils.tasks import load_task
+from course_utils.training import FastGRPOTrainer
 
 LESSONS = Path(__file__).parents[1] / "notebooks"
 PROGRAM = re.compile(
@@ -99,5 +104,11 @@ def measure(lesson: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lessons", nargs="+")
+    parser.add_argument("--fast", action="store_true")
+    given = parser.parse_args()
+    if given.fast:
+        trl.GRPOTrainer = FastGRPOTrainer
+    for each in given.lessons:
         print(json.dumps(measure(each)), flush=True)

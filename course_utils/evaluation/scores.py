@@ -179,8 +179,9 @@ class Scores:
 
 
 def _groups(answers: list[Answer]) -> list[str]:
-    """Each answer's group, or nothing if the rows are not grouped."""
-    return [answer.group for answer in answers if answer.group is not None]
+    """Each answer's group, or nothing if no two rows share one."""
+    groups = [answer.group for answer in answers if answer.group is not None]
+    return groups if len(set(groups)) < len(groups) else []
 
 
 def _gaps(answer: Answer) -> set[str]:

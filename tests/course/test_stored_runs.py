@@ -108,6 +108,8 @@ def test_what_a507862_stored(tiny, warned, monkeypatch):
     assert read_export("merged").route == "original"
     assert "Measured on this model" in write_model_card("merged", "scores").read_text()
     again = evaluate("merged", baseline="base", limit=20, output_dir="scores")
+    # Intervals and tests now allow for the built-in problems' templates.
+    summary = {key: v for key, v in summary.items() if not key.endswith(("interval", "p_value"))}
     assert only_keys_of(summary, json.loads(json.dumps(again.to_dict()))) == summary
 
 

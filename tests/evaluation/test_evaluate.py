@@ -6,6 +6,7 @@ from course_utils import CourseError
 from course_utils.data import load_rows
 from course_utils.evaluation import evaluate, score_model
 from course_utils.export import merge
+from course_utils.tasks import load_task
 from course_utils.training import train
 
 
@@ -30,7 +31,7 @@ def test_both_models_get_the_runs_system_prompt():
     prompt = "What is 2 plus 2? Share 8 among 4."
     run = train("tiny", max_steps=1, system_prompt=prompt)
     rows = load_rows("builtin", "test", system_prompt=prompt, difficulty="easy", limit=40)
-    expected = score_model("tiny", rows, max_new_tokens=24)
+    expected = score_model("tiny", rows, max_new_tokens=24, task=load_task("arithmetic"))
     assert expected != evaluate("tiny", limit=40).model
     for model in (run.folder, run.final_model, run.folder / "checkpoint-1", merge(run.folder, "m")):
         result = evaluate(model, baseline="tiny", limit=40)

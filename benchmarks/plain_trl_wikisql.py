@@ -70,12 +70,12 @@ for each in questions:
 def right_answer(completions, table_id, answer, **_):
     queries = [re.sub(r"`{3}(sql)?", "", reply[0]["content"]) for reply in completions]
     return [  # SELECT 1 gives the same on a blank table, so it earns nothing
-        float(run(query, tables[name]) == due != run(query, tables[name], blank=True))
+        float(run(query, tables[name]) == due and run(query, tables[name], blank=True) != due)
         for query, name, due in zip(queries, table_id, answer, strict=True)
     ]
 
 
-has_bf16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
+has_bf16 = torch.cuda.is_bf16_supported(False) or torch.cpu._is_avx512_bf16_supported()
 config = GRPOConfig(
     "wikisql-adapter",
     max_steps=40,

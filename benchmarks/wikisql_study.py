@@ -151,12 +151,12 @@ def test(name: str, model_name: str, shots: int) -> None:
         {
             "row": number,
             "table": tables.index(row["table_id"]),
-            "text": answer.text,
             "tokens": answer.tokens,
             "cut_off": answer.cut_off,
             "correct": answer.correct,
             "outcome": outcome(answer.text, answer.correct, row),
         }
+        | ({"text": answer.text} if name in QUOTED else {})
         for number, (row, answer) in enumerate(zip(rows, scores.answers, strict=True))
     ]
     write_json_lines(study_file("wikisql", name), lines)

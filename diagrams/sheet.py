@@ -130,7 +130,7 @@ class Diagram:
             figure.set_layout_engine("none")
             figure.set_dpi(120)
             self.draw(sheet := Sheet(figure))
-            png = small_png(figure, figure.dpi)
+            png = small_png(figure, figure.dpi, colours=32)
             if words := sheet.overflowing():
                 raise ValueError(f"In {self.draw.__name__}, these words do not fit: {words}")
         return png

@@ -88,13 +88,14 @@ def run_curves(
                 values = pd.DataFrame(each, dtype=float).T.rolling(window, 1).mean()
                 mean = values.mean(axis=1)
                 axes.plot(mean, color=colour, linewidth=2, linestyle=dashes, label=name)
-                band = (values.index, values.min(axis=1), values.max(axis=1))
-                axes.fill_between(*band, color=colour, alpha=0.15, linewidth=0)
+                if len(runs) < 5:  # more bands than that merge into one grey
+                    band = (values.index, values.min(axis=1), values.max(axis=1))
+                    axes.fill_between(*band, color=colour, alpha=0.15, linewidth=0)
                 summaries.append(f"{label}, {name}: from {mean.iloc[0]:.2f} to {mean.iloc[-1]:.2f}")
             if targets and metric in targets:
                 axes.axhline(targets[metric], color=GREY, linewidth=1, label="target")
             axes.set(xlabel="Training step", ylabel=label)
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=4)
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)
         return Picture.of(figure, f"Curves against training step. {'. '.join(summaries)}.")
 
 

@@ -32,13 +32,22 @@ _LOOKS = {
 
 
 def bars(
-    values: Mapping[str, float], xlabel: str, *, shares: bool = False, blue: Sequence[str] = ()
+    values: Mapping[str, float],
+    xlabel: str,
+    *,
+    shares: bool = False,
+    blue: Sequence[str] = (),
+    orange: Sequence[str] = (),
 ) -> Picture:
-    """Labelled bars, in grey but for those named in `blue`, or else the last. Shares run to 1."""
+    """Labelled bars, in grey but for those named in `blue` or `orange`. Shares run to 1.
+
+    If none is named, the last is blue.
+    """
+    named = dict.fromkeys(blue, BLUE) | dict.fromkeys(orange, ORANGE) or {list(values)[-1]: BLUE}
     shown = [f"{value:.0%}" if shares else f"{value:.3g}" for value in values.values()]
     with course_figure(height=0.8 + 0.42 * len(values)) as figure:
         axes = figure.subplots()
-        colours = [BLUE if name in (blue or list(values)[-1:]) else GREY for name in values]
+        colours = [named.get(name, GREY) for name in values]
         drawn = axes.barh(list(values), list(values.values()), 0.7, color=colours)
         axes.bar_label(drawn, shown, padding=4)
         axes.set_xlabel(xlabel)

@@ -41,12 +41,12 @@ _STYLE: Any = {
 }
 
 
-def small_png(figure: Figure, dpi: float) -> bytes:
-    """Render a figure in 256 colours, which takes a third of the room in a saved notebook."""
+def small_png(figure: Figure, dpi: float, colours: int = 256) -> bytes:
+    """Render a figure in few colours. Even 256 take a third of the room in a saved notebook."""
     drawn, small = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png", dpi=dpi)
     # Pillow's default method would miscolour a small mark to keep the background exact.
-    palette = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+    palette = Image.open(drawn).convert("RGB").quantize(colours, Image.Quantize.MAXCOVERAGE)
     palette.save(small, format="png", optimize=True)
     return small.getvalue()
 

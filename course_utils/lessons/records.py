@@ -60,7 +60,7 @@ def recorded_marks(study: str, name: str) -> Scores:
             Answer(
                 question=f"Row {line['row']}",
                 gold="",
-                text=line["text"],
+                text=line.get("text", ""),
                 tokens=line["tokens"],
                 cut_off=line["cut_off"],
                 correct=line["correct"],

@@ -33,6 +33,7 @@ from course_utils.tasks import load_task
 from course_utils.tasks.wikisql import WikiTable, comparable
 
 TASK, DEVICE = load_task("wikisql"), resolve_device("auto")
+QUOTED = ("published", "seed-0")  # only their records keep the replies, to save room
 MINUTES, TABLES, TOKENS = 8, 110, 128
 FIRST_GUESS = {"batch_size": 16, "temperature": 1.25, "learning_rate": 5e-5}
 HIGHER_RATE = FIRST_GUESS | {"learning_rate": 1.5e-4}

@@ -9,7 +9,6 @@ skipped, and a stopped run continues. `qlora` is very slow on a CPU with no bf16
 import argparse
 import time
 from collections.abc import Sequence
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -67,6 +66,7 @@ UNTRAINED = {
     "start-4bit": (IN_4_BITS, 0),
     "few-shot-4bit": (IN_4_BITS, 4),
 }
+ONLY_LOGGED = ("group-2", "group-32", "beta-low", "beta-high")  # lesson 11 reads their curves
 ROUTES = [("dequantised", "fp32"), ("original", "fp32"), ("original", "nf4"), ("4bit", "nf4")]
 LOGGED = ("step", "reward", "entropy", "kl", "frac_reward_zero_std", "completions/mean_length")
 LOGGED += ("completions/clipped_ratio", "clip_ratio/region_mean", "cispo_clip_ratio")
@@ -85,12 +85,14 @@ def summary(scores: Scores) -> dict[str, Any]:
 
 
 def tested(profile: Profile, loaded: tuple[Any, Any], examples: int = 0) -> dict[str, Any]:
-    """Greedy, and with the token limit of training."""
+    """Greedy, with room to finish. The slow kinds, 4 bits and stories, keep training's limit."""
     rows, task = exam(profile), task_of(profile)
+    is_slow = profile.load_in_4bit or profile.levels
+    limit = profile.max_new_tokens if is_slow else profile.eval_max_new_tokens
     if examples:
         rows = with_examples(rows, worked_examples(task, examples, rows))
     with rough_products(profile.rough_products):
-        return summary(answer_rows(*loaded, rows, max_new_tokens=profile.max_new_tokens, task=task))
+        return summary(answer_rows(*loaded, rows, max_new_tokens=limit, task=task))
 
 
 def replies_of(run: Run, profile: Profile) -> list[dict[str, float]]:
@@ -121,7 +123,8 @@ def trained(name: str, seed: int) -> dict[str, Any]:
     profile, started = PROFILES[name].replace(seed=seed), time.process_time()
     run = train(profile, output_dir=runs_root() / "ablations" / f"{name}-{seed}", resume=True)
     record = {"seed": seed, "minutes": round((time.process_time() - started) / 60, 1)}
-    record |= tested(profile, load_for_inference(find_model(run.folder), "fp32", "cpu"))
+    if name not in ONLY_LOGGED:
+        record |= tested(profile, load_for_inference(find_model(run.folder), "fp32", "cpu"))
     record["log"] = [{k: round(e[k], 4) for k in LOGGED if k in e} for e in run.metrics()]
     if name in VARIANTS:
         record["replies"] = replies_of(run, profile)
@@ -140,8 +143,8 @@ def record(name: str, seed: int) -> None:
             append_json_lines(path, [{"seed": 0} | tested(profile, load_policy(profile), examples)])
         else:
             append_json_lines(path, [trained(name, seed)])
-    scores = [each["accuracy"] for each in read_json_lines(path)]
-    print(f"{name}: {fmean(scores):.1%}, from {', '.join(f'{s:.1%}' for s in scores)}", flush=True)
+    scores = [f"{each['accuracy']:.1%}" for each in read_json_lines(path) if "accuracy" in each]
+    print(f"{name}:", *scores or ["recorded"], flush=True)
 
 
 if __name__ == "__main__":

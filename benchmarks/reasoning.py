@@ -88,7 +88,7 @@ def save_log(run: Run) -> None:
 
 
 def rejection_sampling(folder: Path) -> None:
-    """Fine-tune GRPO's starting model on its own right replies, in two rounds of GRPO's time."""
+    """Fine-tune GRPO's starting model on its own right replies, in two rounds."""
     model = KEPT["warm"]
     drawing: Any = {"temperature": PROFILE.temperature, "max_new_tokens": PROFILE.max_new_tokens}
     for stories, samples, output in ((360, 4, folder.with_name("first-round")), (300, 3, folder)):

@@ -99,7 +99,8 @@ def test_an_ablation_is_whole_and_its_accuracy_is_that_of_its_marks(path):
     assert [run["seed"] for run in runs] == ([0] if has_one_seed else [0, 1])
     stories, steps = (120, 20) if path.stem in VARIANTS else (360, 30)
     for run in runs:
-        for tested in (run, *run.get("routes", [])):
+        is_only_logged = path.stem.startswith(("group", "beta"))
+        for tested in () if is_only_logged else (run, *run.get("routes", [])):
             assert len(tested["marks"]) == stories
             assert tested["accuracy"] == pytest.approx(tested["marks"].count("1") / stories)
         if "log" in run:

@@ -1,6 +1,7 @@
 """The one owner of a run's life: it records the run, stops it without loss, and resumes it."""
 
 import math
+import os
 import shutil
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -201,6 +202,8 @@ class RunKeeper(TrainerCallback):
     # Stopping
 
     def _what_is_kept(self) -> str:
+        if not os.access(self.run.folder, os.R_OK):
+            return "The run's folder has gone. Was it moved or deleted, or its drive disconnected?"
         last = checkpoints.last_whole_checkpoint(self.run.folder, self.trainer.args.world_size)
         if in_notebook() and self.finds_stopped_run:
             kept = f"{last[1].name} is kept" if last else "There is no checkpoint yet"

@@ -170,6 +170,13 @@ def test_a_run_stored_by_the_first_release_resumes(stopped, settings):
     assert_same_run(train(output_dir=stopped, resume=True), train("tiny", **settings))
 
 
+def test_a_folder_that_goes_during_training_is_named(settings, tmp_path):
+    (tmp_path / "at-5").write_text("Path('out').rename('elsewhere')")
+    with pytest.raises(CourseError, match="folder has gone"):
+        train("tiny", output_dir="out", **settings)
+    assert_same_run(train(output_dir="elsewhere", resume=True), train("tiny", **settings))
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full, a disk that is full")
 @pytest.mark.parametrize(
     "file", ["checkpoint-6/optimizer.pt", "checkpoint-6/trainer_state.json", "samples.jsonl"]

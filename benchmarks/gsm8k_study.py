@@ -1,12 +1,14 @@
 """The recorded GSM8K study that lesson 16 reads. It writes into the package.
 
-    python benchmarks/gsm8k_study.py train recipe-0 guided-1 unscaled-1-from-guided-1
+    python benchmarks/gsm8k_study.py train recipe-0 scaled-1-from-recipe-0
+    python benchmarks/gsm8k_study.py train guided-briefly-0 allowance-2-from-guided-briefly-0
     python benchmarks/gsm8k_study.py validation published:plain published:tags recipe-0:tags
     python benchmarks/gsm8k_study.py test published:tags recipe-0:tags
     python benchmarks/gsm8k_study.py sampled published:tags
     python benchmarks/gsm8k_study.py many published:tags recipe-0:tags
 
 A name to score is MODEL:PROMPT. A record holds marks and a few replies, and no questions.
+To save time, matrix products are rounded: to TF32 on a GPU, and to bf16 on a CPU that has it.
 """
 
 import argparse
@@ -20,6 +22,7 @@ import torch
 from course_utils._files import write_json_lines
 from course_utils.evaluation import with_examples
 from course_utils.evaluation.few_shot import worked_examples
+from course_utils.fast.rough import rough_products
 from course_utils.fast.sampler import Drawing
 from course_utils.lessons.records import study_file
 from course_utils.models import end_token_ids, quiet_libraries
@@ -37,7 +40,7 @@ from course_utils.training import train
 RUNS = runs_root() / "gsm8k"
 PROFILE = fit_to_hardware(load_profile("gsm8k"))
 IS_ON_GPU = PROFILE.device == "cuda"
-BREVITY = f"{Path(__file__).with_name('gsm8k_brevity.py')}:short_and_right"
+PRICES = Path(__file__).with_name("gsm8k_brevity.py")
 STEPS_AND_TAGS = (
     "Solve the problem step by step, showing every calculation, inside <reasoning></reasoning> "
     "tags. Then give the final number alone inside <answer></answer> tags."
@@ -57,14 +60,20 @@ GUIDED = {
     "learning_rate": 3e-5,
     "max_steps": 40,
 }
+ON_A_CPU = {"batch_size": 8, "learning_rate": 5e-5, "warmup_steps": 2, "save_steps": 4}
 FIRST_STAGES: dict[str, dict[str, Any]] = {
     f"{kind}-{seed}": settings | {"seed": seed}
-    for kind, settings in {"recipe": {}, "guided": GUIDED}.items()
+    for kind, settings in {
+        "recipe": {},
+        "guided": GUIDED,
+        "guided-briefly": GUIDED | ON_A_CPU | {"max_steps": 12},
+    }.items()
     for seed in range(3)
 }
 SECOND_STAGES: dict[str, dict[str, Any]] = {
     "scaled": {"max_steps": 25},
     "unscaled": {"max_steps": 80, "learning_rate": 5e-5, "grpo": {"scale_rewards": "none"}},
+    "allowance": {"max_steps": 40},
 }
 LOGGED = ("step", "reward", "completions/mean_length", "completions/clipped_ratio", "entropy")
 SAMPLES, QUESTIONS_SAMPLED = 16, 256
@@ -78,10 +87,11 @@ def settings_of(name: str) -> dict[str, Any]:
     stage, _, parent = name.partition("-from-")
     kind, _, weight = stage.partition("-")
     first = PROFILE.replace(**FIRST_STAGES[parent])
+    price = "right_within_allowance" if kind == "allowance" else "short_and_right"
     return {
         **FIRST_STAGES[parent],
         "start_from": RUNS / parent,
-        "rewards": [*first.rewards, BREVITY],
+        "rewards": [*first.rewards, f"{PRICES}:{price}"],
         "reward_weights": [*first.reward_weights, float(weight)],
         "seed": 100,  # for other problems than the first stage had
         **SECOND_STAGES[kind],
@@ -89,7 +99,8 @@ def settings_of(name: str) -> dict[str, Any]:
 
 
 def make_run(name: str) -> None:
-    profile = PROFILE.replace(grpo={"tf32": True}) if IS_ON_GPU else PROFILE
+    rounding = {"grpo": {"tf32": True}} if IS_ON_GPU else {"rough_products": True}
+    profile = PROFILE.replace(**rounding)
     log = train(profile, output_dir=RUNS / name, resume=True, **settings_of(name)).metrics()
     kept = [*LOGGED, *(key for key in log[0] if key.startswith("rewards/") and "/mean" in key)]
     entries = ({key: round(entry[key], 4) for key in kept} for entry in log)
@@ -150,7 +161,8 @@ def score(job: str, name: str) -> None:
             teacher = replace(load_task("gsm8k"), system_prompt=system_prompt)
             rows = with_examples(rows, worked_examples(teacher, shots, rows))
         print(job, name, data, end=": ")
-        found = marks(loaded, rows, PROFILE.temperature if job in ("sampled", "many") else 0)
+        with rough_products(not IS_ON_GPU):
+            found = marks(loaded, rows, PROFILE.temperature if job in ("sampled", "many") else 0)
         file = f"{run}-{prompt}-{data}"
         write_json_lines(RUNS / "replies" / f"{job}-{file}.jsonl", [found])
         found["texts"] = found["texts"][: REPLIES_KEPT if job == "test" else 0]

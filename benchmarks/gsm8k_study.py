@@ -73,7 +73,7 @@ FIRST_STAGES: dict[str, dict[str, Any]] = {
 SECOND_STAGES: dict[str, dict[str, Any]] = {
     "scaled": {"max_steps": 25},
     "unscaled": {"max_steps": 80, "learning_rate": 5e-5, "grpo": {"scale_rewards": "none"}},
-    "allowance": {"max_steps": 40},
+    "allowance": {"max_steps": 30},
 }
 LOGGED = ("step", "reward", "completions/mean_length", "completions/clipped_ratio", "entropy")
 SAMPLES, QUESTIONS_SAMPLED = 16, 256

@@ -4,7 +4,6 @@ from pathlib import Path
 import papermill
 import pytest
 
-from course_utils.evaluation.folder import read_evaluation
 from course_utils.lessons import notebooks, trained_model
 from course_utils.models.sources import REFERENCE_ADAPTER
 from course_utils.profiles import load_profile
@@ -34,12 +33,12 @@ def test_lesson_15_runs_on_another_file_after_changing_one_cell():
         )
     book.save("tickets.xlsx")
     cell = {"FILE": "tickets.xlsx", "TEXT_COLUMN": "Ticket text", "FIELDS": ["Team", "Urgent?"]}
-    papermill.execute_notebook(
+    done = papermill.execute_notebook(
         notebooks.NOTEBOOKS / "15_your_own_task.ipynb",
         "out.ipynb",
         cell | {"PROFILE": "tiny", "MAX_STEPS": 2},
         kernel_name="python3",
     )
-    assert "Order" in Path("runs/own-task/evaluation/report.html").read_text(encoding="utf-8")
-    assert read_evaluation(Path("runs/own-task/evaluation"))["summary"]["train_overlap"] == 0
+    shown = str([each.get("outputs") for each in done.cells])
+    assert "Order" in shown and "held-out rows, of which 0 were trained on" in shown
     assert "Urgent?" in Path("runs/own-task/model/README.md").read_text(encoding="utf-8")

@@ -4,6 +4,7 @@
     python benchmarks/gsm8k_study.py train guided-briefly-0 allowance-2-from-guided-briefly-0
     python benchmarks/gsm8k_study.py validation published:plain published:tags recipe-0:tags
     python benchmarks/gsm8k_study.py test published:tags recipe-0:tags
+    python benchmarks/gsm8k_study.py third guided-briefly-0:steps-and-tags
     python benchmarks/gsm8k_study.py sampled published:tags
     python benchmarks/gsm8k_study.py many published:tags recipe-0:tags
 
@@ -151,12 +152,14 @@ def score(job: str, name: str) -> None:
     source = find_model(PROFILE.model_name if run == "published" else RUNS / run)
     loaded = load_for_inference(source, "fp32", PROFILE.device)
     torch.backends.cuda.matmul.fp32_precision = "tf32"
-    for data in ("gsm8k", "svamp") if job in ("test", "sampled") else ("gsm8k",):
+    for data in ("gsm8k", "svamp") if job in ("test", "third", "sampled") else ("gsm8k",):
         task = replace(load_task(data), system_prompt=system_prompt)
         if job == "many":
             rows = [row for row in task.sample("test", QUESTIONS_SAMPLED) for _ in range(SAMPLES)]
         else:
             rows = task.load("validation" if job == "validation" else "test")
+        if job == "third":  # of the test problems, for a model whose replies are slow on a CPU
+            rows = rows[::3]
         if shots:
             teacher = replace(load_task("gsm8k"), system_prompt=system_prompt)
             rows = with_examples(rows, worked_examples(teacher, shots, rows))
@@ -171,7 +174,7 @@ def score(job: str, name: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["train", "validation", "test", "sampled", "many"])
+    parser.add_argument("job", choices=["train", "validation", "test", "third", "sampled", "many"])
     parser.add_argument("names", nargs="+")
     given = parser.parse_args()
     quiet_libraries()
